@@ -4,7 +4,8 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
-RELEASED = Path(__file__).parents[1] / "stored" / "public-api.txt"
+STORED = Path(__file__).parents[1] / "stored"
+RELEASES = [STORED / "public-api.txt", STORED / "public-api-0.2.txt"]
 ADDED = Path(__file__).parent / "added-api.txt"
 MODULES = [
     "adversaries",
@@ -80,7 +81,7 @@ def lines():
 
 
 def added():
-    released = set(RELEASED.read_text("utf-8").splitlines())
+    released = {line for path in RELEASES for line in path.read_text("utf-8").splitlines()}
     return [line for line in lines() if line not in released]
 
 

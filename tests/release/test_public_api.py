@@ -8,7 +8,7 @@ from importlib import import_module
 import pytest
 
 from occufrl.learners.registry import _ENTRIES
-from public_api import ADDED, RELEASED, added, exported, lines, ours
+from public_api import ADDED, RELEASES, STORED, added, exported, lines, ours
 
 
 def parameters(signature):
@@ -40,8 +40,9 @@ def by_name(listed):
     return {name: "".join(rest) for name, *rest in (line.partition("(") for line in listed)}
 
 
-def test_every_released_name_signature_option_and_flag_still_works():
-    now, released = by_name(lines()), by_name(RELEASED.read_text("utf-8").splitlines())
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_every_released_name_signature_option_and_flag_still_works(release):
+    now, released = by_name(lines()), by_name(release.read_text("utf-8").splitlines())
     assert [name for name in released if name not in now] == []
     changed = {name: old for name, old in released.items() if old and old != now[name]}
     assert [name for name, old in changed.items() if not extends(old, now[name])] == []
@@ -68,15 +69,16 @@ def test_additions_are_listed():
     assert added() == ADDED.read_text("utf-8").splitlines()
 
 
-def test_released_import_paths_work():
-    for line in RELEASED.with_name("import-paths.txt").read_text("utf-8").splitlines():
+@pytest.mark.parametrize("name", ["import-paths.txt", "import-paths-0.2.txt"])
+def test_released_import_paths_work(name):
+    for line in (STORED / name).read_text("utf-8").splitlines():
         path, *names = line.split()
         module = import_module(path)
         assert [name for name in names if not hasattr(module, name)] == [], path
 
 
 def test_the_reference_names_everything_public():
-    words = set(re.findall(r"\w+", (RELEASED.parents[2] / "docs/api.md").read_text("utf-8")))
+    words = set(re.findall(r"\w+", (STORED.parents[1] / "docs/api.md").read_text("utf-8")))
     assert [name for name, _ in exported() if name.rpartition(".")[2] not in words] == []
 
 

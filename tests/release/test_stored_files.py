@@ -13,16 +13,20 @@ import occufrl as oc
 from occufrl.experiments.fingerprint import fingerprint
 from release_cases import EXPERIMENT, LEARNERS, STORED, digest_cases, drawn_runs
 
-# SHA-256 over the names and bytes of the files that the first release wrote.
-RELEASED = "494654210c2790c84b8acf5a9c478cb17ad94d95ae043dc82eda794c0a911d15"
+# SHA-256 over the names and bytes of the files that each release wrote.
+RELEASED = {
+    "release-1.txt": "494654210c2790c84b8acf5a9c478cb17ad94d95ae043dc82eda794c0a911d15",
+    "release-2.txt": "c7ecb3b3459b7aef65847ea2b60371a46c7b4e1d4e26d3251e1b5ed27a250c04",
+}
 
 
-def test_the_released_files_are_untouched():
-    names = (STORED / "release-1.txt").read_text("utf-8").split()
+@pytest.mark.parametrize("release", RELEASED)
+def test_the_released_files_are_untouched(release):
+    names = (STORED / release).read_text("utf-8").split()
     hashed = hashlib.sha256()
     for name in names:
         hashed.update(name.encode() + (STORED / name).read_bytes())
-    assert hashed.hexdigest() == RELEASED, "restore them; what is new goes in new files"
+    assert hashed.hexdigest() == RELEASED[release], "restore them; what is new goes in new files"
 
 
 @pytest.mark.parametrize("key", LEARNERS)
