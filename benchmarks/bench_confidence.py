@@ -14,7 +14,7 @@ from scipy import sparse
 import occufrl as oc
 from baseline import as_cost, fastest, penalty, race
 from instances import frozen_lake
-from occufrl.kernels.forms import summing_matrix
+from occufrl.passes.forms import summing_matrix
 from timing import duration, median_seconds, print_header, print_row
 
 SIZES = ((5, 5, 3), (10, 20, 4))

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from occufrl import _inputs
 from occufrl._inputs import Floats, Integers, Seed
-from occufrl.environments import Environment, toy_text
+from occufrl.environments import Environment
+from occufrl.environments.libraries import toy_text
 from occufrl.errors import InputError
 from occufrl.learners import Learner
 from occufrl.learners.feedback import Walk

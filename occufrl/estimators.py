@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occufrl import _inputs, kernels
+from occufrl import _inputs, passes
 from occufrl._inputs import Floats
 from occufrl.errors import InputError
 from occufrl.models.episode import Episode
@@ -64,7 +64,7 @@ def _weighted(
     if np.shape(visit_probability) != episode.states.shape:
         raise InputError("visit_probability must have one entry for each step of the episode")
     table = np.empty(layout.shape)
-    h = kernels.weigh_by_importance(
+    h = passes.weigh_by_importance(
         episode.states, episode.actions, observed, visit_probability, gamma, baseline, table
     )
     _refuse_overflow(layout, episode, h, visit_probability)

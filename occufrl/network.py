@@ -1,5 +1,5 @@
-"""A released path to `occufrl.kernels.forms`."""
+"""A released path to `occufrl.passes.forms`."""
 
-from occufrl.kernels.forms import Network, RowSets
+from occufrl.passes.forms import Network, RowSets
 
 __all__ = ["Network", "RowSets"]

@@ -14,8 +14,8 @@ from scipy import linalg, special
 from occufrl import _inputs
 from occufrl._inputs import Floats, Integers, frozen
 from occufrl.errors import InputError
-from occufrl.kernels.forms import summing_matrix
 from occufrl.models.layout import Layout
+from occufrl.passes.forms import summing_matrix
 
 __all__ = ["AOptimal", "DOptimal", "Distance", "Divergence", "FeatureMatching"]
 

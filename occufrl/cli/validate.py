@@ -6,7 +6,7 @@ import typer
 
 import occufrl as oc
 from occufrl.cli.source import Request, describe, with_source
-from occufrl.environments import toy_text
+from occufrl.environments.libraries import toy_text
 from occufrl.validation import validate_confidence
 from occufrl.validation.limits import checked_episodes, checked_trials
 from occufrl.validation.sampling import episode_length

@@ -1,6 +1,11 @@
 """Models with their losses: built in, from Gymnasium, and from files."""
 
-from occufrl.environments.builtin import combination_lock, deep_sea, random_layered, riverswim
+from occufrl.environments.builtin.tabular import (
+    combination_lock,
+    deep_sea,
+    random_layered,
+    riverswim,
+)
 from occufrl.environments.environment import Environment, RewardMap
 from occufrl.environments.loading import load
 

@@ -141,7 +141,7 @@ class Environment:
 
     def to_networkx(self) -> Any:
         """A `MultiDiGraph` with the losses and the reward map, which `load` reads back."""
-        from occufrl.environments.graph_losses import to_graph
+        from occufrl.environments.graphs.layered import to_graph
 
         if self.costs:
             warnings.warn(

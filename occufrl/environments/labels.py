@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from occufrl._inputs import Integers
-from occufrl.environments.sheets import EMPTY, Sheet
+from occufrl.environments.tables.sheets import EMPTY, Sheet
 from occufrl.errors import InputError
 
 # Leading zeros make an id text, as in 007. R and NumPy write whole numbers as 1e+05.

@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from occufrl import _inputs
-from occufrl.environments import builtin, files, foreign, libraries, model_file, notes, toy_text
-from occufrl.environments.columns import cost_names
+from occufrl.environments import files, model_file, notes
+from occufrl.environments.builtin import tabular as builtin
 from occufrl.environments.environment import Environment
-from occufrl.environments.grids import records_grid
-from occufrl.environments.libraries import from_arrays
-from occufrl.environments.matlab import read_mat
-from occufrl.environments.prism import from_prism
-from occufrl.environments.tables import from_table
+from occufrl.environments.libraries import foreign, toy_text
+from occufrl.environments.libraries import objects as libraries
+from occufrl.environments.libraries.matlab import read_mat
+from occufrl.environments.libraries.objects import from_arrays
+from occufrl.environments.libraries.prism import from_prism
+from occufrl.environments.tables.cells import records_grid
+from occufrl.environments.tables.columns import cost_names
+from occufrl.environments.tables.transitions import from_table
 from occufrl.errors import InputError
 
 Reader = Callable[..., Environment]
@@ -116,7 +119,7 @@ def _reader(source: Any) -> tuple[str, Reader]:
     if _is_instance(source, "pandas", "DataFrame"):
         return "the DataFrame", partial(from_table, source)
     if _is_instance(source, "networkx", "Graph"):
-        from occufrl.environments.graph_losses import from_graph
+        from occufrl.environments.graphs.layered import from_graph
 
         return "the graph", partial(from_graph, source)
     if isinstance(source, tuple | list | Mapping):
@@ -184,7 +187,8 @@ def _file_reader(path: Path) -> Reader:
         return partial(from_prism, path)
     if suffix not in (".json", ".jsonl", ".graphml", ".xml"):
         return partial(from_table, path, path.name)
-    from occufrl.environments import graph_files, graph_losses
+    from occufrl.environments.graphs import files as graph_files
+    from occufrl.environments.graphs import layered as graph_losses
 
     if suffix in (".graphml", ".xml"):
         return partial(graph_losses.from_graph, graph_files.read_graphml(path), path.name)

@@ -8,10 +8,10 @@ import numpy as np
 
 from occufrl import _inputs
 from occufrl._inputs import ROW_SUM_TOLERANCE, Floats
-from occufrl.environments.columns import Columns
-from occufrl.environments.grids import read_grid
 from occufrl.environments.labels import Finder, read_labels
-from occufrl.environments.sheets import sheet_of
+from occufrl.environments.tables.cells import read_grid
+from occufrl.environments.tables.columns import Columns
+from occufrl.environments.tables.sheets import sheet_of
 from occufrl.errors import InputError
 
 _COLUMNS = Columns(roles=("state", "probability"))

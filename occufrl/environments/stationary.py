@@ -9,7 +9,7 @@ from scipy import sparse
 
 from occufrl import _inputs
 from occufrl._inputs import ROW_SUM_TOLERANCE, Booleans, Floats, Integers
-from occufrl.environments import doubts
+from occufrl.environments import warnings as doubts
 from occufrl.environments.endings import SINK, Ending, find_goal, losses_to_goal
 from occufrl.environments.environment import Environment, Outcomes, RewardMap
 from occufrl.errors import InputError

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occufrl import _inputs, kernels
+from occufrl import _inputs
 from occufrl.errors import InputError
-from occufrl.learners import q_estimates
+from occufrl.learners import kernels, q_estimates
 from occufrl.learners.base import State
 from occufrl.learners.policy_optimization import q_estimator, state_tradeoff
 from occufrl.learners.rates import Tradeoff

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occufrl import _inputs, kernels
+from occufrl import _inputs, passes
 from occufrl._inputs import Floats, frozen
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
@@ -203,7 +203,7 @@ class DOPE(OptimisticCMDP):
         later = np.pad(np.cumsum(ranges[:, :0:-1], axis=1)[:, ::-1], ((0, 0), (0, 1)))
         costs = upper + later.repeat(np.diff(starts), axis=1) * _diameters(polytope)
 
-        safe = kernels.occupancy(net, self._safe.take(net.pairs))
+        safe = passes.occupancy(net, self._safe.take(net.pairs))
         least_slack = _LEAST_SLACK * horizon * (self._most - self._least)[1:, 0]
         slack = np.maximum(self._limits - means[1:] @ safe, least_slack)
         worth = np.divide(horizon, slack, out=np.zeros(len(slack)), where=slack > 0)

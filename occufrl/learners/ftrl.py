@@ -12,7 +12,6 @@ from occufrl._inputs import Floats, frozen
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
 from occufrl.estimators import Estimator
-from occufrl.kernels.forms import PREDICTED, SKIPPED, Rule, Stretch, World
 from occufrl.learners.base import NO_TOTALS, Learner, State, nested, part_of
 from occufrl.learners.feedback import FEEDBACK
 from occufrl.learners.history import Adaptive, History
@@ -20,6 +19,7 @@ from occufrl.learners.sharing import FixedShare
 from occufrl.learners.streak import Streaks, compiled_form
 from occufrl.models.episode import Episode
 from occufrl.models.layered import MDP
+from occufrl.passes.forms import PREDICTED, SKIPPED, Rule, Stretch, World
 from occufrl.polytopes import OccupancyPolytope, Polytope
 from occufrl.regularizers import SHANNON, Regularizer, as_regularizer
 from occufrl.solving import Answer, Budget, Solver, Step, solve

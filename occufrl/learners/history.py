@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from occufrl import kernels
+from occufrl import passes
 from occufrl._inputs import Floats
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
@@ -63,7 +63,7 @@ def occupancy_in(polytope: Polytope, policy: Floats) -> Floats:
     """The policy's occupancy under the kernel of the polytope's network."""
     if isinstance(polytope, CyclicPolytope):
         return polytope.mdp.occupancy(policy)
-    return polytope.table(kernels.occupancy(polytope._folded, policy.take(polytope._folded.pairs)))
+    return polytope.table(passes.occupancy(polytope._folded, policy.take(polytope._folded.pairs)))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from occufrl import kernels
+from occufrl import passes
 from occufrl._inputs import Floats, Integers
 from occufrl.estimators import _weighted, importance_weighted
 from occufrl.learners.history import occupancy_in
@@ -90,9 +90,7 @@ def q_values(polytope: Polytope, policy: Floats, losses: Floats) -> Floats:
     """Q = ℓ + min_p ⟨p, V⟩ over the plausible rows p, with V = Σ π Q."""
     net = polytope._folded
     flat_losses, flat_policy = losses.take(net.pairs), policy.take(net.pairs)
-    return polytope.table(
-        kernels.plan(net, polytope.row_sets, flat_losses, NOTHING, flat_policy)[1]
-    )
+    return polytope.table(passes.plan(net, polytope.row_sets, flat_losses, NOTHING, flat_policy)[1])
 
 
 def visit_probability(polytope: Polytope, policy: Floats, episode: Episode) -> Floats:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from occufrl import kernels
 from occufrl._inputs import Floats, Integers
 from occufrl.estimators import _refuse_overflow
-from occufrl.kernels.forms import PREDICTED, SKIPPED, WITHHELD, Rule
+from occufrl.learners import kernels
 from occufrl.learners.history import History, occupancy_in
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
+from occufrl.passes.forms import PREDICTED, SKIPPED, WITHHELD, Rule
 from occufrl.polytopes import Polytope
 from occufrl.regularizers import Regularizer
 from occufrl.solving import solve

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occufrl import kernels
 from occufrl._inputs import Floats
 from occufrl.errors import InputError, SolverError
+from occufrl.learners import kernels
+from occufrl.numerics.roots import increasing_root
 from occufrl.polytopes import Polytope
 from occufrl.regularizers import Regularizer
 from occufrl.regularizers.coupled import on_simplex
-from occufrl.roots import increasing_root
 
 OVERFLOW = "eta times the sum of the loss estimates overflows; give a smaller eta"
 

@@ -50,7 +50,7 @@ class ModelBased(Learner):
 
     def learn(self, episode: Episode) -> None:
         """Count the episode, and plan again."""
-        from occufrl.kernels.stochastic import record
+        from occufrl.learners.kernels.stochastic import record
 
         walk = episode.states, episode.actions, episode.losses
         if record(self.layout.offsets, self._start, *walk, self._counts, self._seen, self._level):
@@ -78,7 +78,7 @@ class ModelBased(Learner):
         """The last four arguments of `greedy_policy`, given each pair's visits and total loss."""
 
     def _plan(self, rounds: int) -> None:
-        from occufrl.kernels.stochastic import greedy_policy
+        from occufrl.learners.kernels.stochastic import greedy_policy
 
         layout = self.layout
         seen = self._seen.reshape(2, layout.horizon if self._losses_pooled else 1, -1).sum(axis=1)
@@ -168,7 +168,7 @@ class OptimisticQLearning(Learner):
 
     def learn(self, episode: Episode) -> None:
         """Update Q at the visited pairs."""
-        from occufrl.kernels.stochastic import learn_q
+        from occufrl.learners.kernels.stochastic import learn_q
 
         walk, policy = (episode.states, episode.actions, episode.losses), self._policy.copy()
         tables = self._visits, self._action_values, policy

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from occufrl.kernels.forms import Network, Stretch, World
+from occufrl.passes.forms import Network, Stretch, World
 from occufrl.solving.streaks import FastPath, Runner, Streak
 
 

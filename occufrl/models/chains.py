@@ -8,8 +8,8 @@ from scipy.sparse import csgraph
 
 from occufrl._inputs import Floats, Integers, frozen
 from occufrl.errors import InputError, SolverError
-from occufrl.kernels.forms import Flat, Network
 from occufrl.models import elimination
+from occufrl.passes.forms import Flat, Network
 
 _RESTART = 40
 # Elimination takes a guess of ln m within 299 either way, and one path gives only a lower bound.
@@ -44,14 +44,14 @@ class Chains:
 
     def guess_masses(self, log_policy: Floats, *, direct: bool) -> Floats:
         """A start for `settle_masses`, from one path to each state."""
-        from occufrl.kernels import cycles
+        from occufrl.passes import cycles
 
         least = cycles.trace_paths(tuple(self.network), log_policy)
         return np.minimum(least + _HEADROOM, 0.0) if direct else least
 
     def log_masses(self, log_policy: Floats) -> Floats | None:
         """ln Σ_a q(x,a), exact however small, or None if the policy circles for ever."""
-        from occufrl.kernels import cycles
+        from occufrl.passes import cycles
 
         arrays = tuple(self.network)
         for direct in self.methods:
@@ -68,7 +68,7 @@ class Chains:
 
         `unit` is what each state's error in V counts against, if the solve iterates.
         """
-        from occufrl.kernels import cycles
+        from occufrl.passes import cycles
 
         unit = np.ones(self.network.n_states) if unit is None else unit
         for direct in self.methods:
@@ -80,7 +80,7 @@ class Chains:
 
     def plan(self, loss: Floats) -> tuple[Floats, Floats] | None:
         """V* and a policy that has it, by policy iteration. None if a cycle has a negative loss."""
-        from occufrl.kernels import cycles
+        from occufrl.passes import cycles
 
         choice, losses = self._way_out.copy(), np.array([loss, np.abs(loss)])
         for _ in range(_MAX_IMPROVEMENTS):

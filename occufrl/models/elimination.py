@@ -5,8 +5,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from occufrl._inputs import Integers
-from occufrl.kernels.forms import Flat
 from occufrl.models.network import _indices
+from occufrl.passes.forms import Flat
 
 Rows = tuple[Integers, Integers]  # the start of each state's transitions, and their other ends
 
@@ -66,7 +66,7 @@ def _factors(start: Integers, column: Integers) -> tuple[Integers, sparse.csc_ar
     """Each state's place in the order of minimum degree, and L with its entries numbered."""
     from scipy.sparse.linalg import spilu
 
-    from occufrl.kernels.cycles import fill_in
+    from occufrl.passes.cycles import fill_in
 
     n = len(start) - 1
     rank, row = np.arange(n), _row_of(start)

@@ -5,9 +5,9 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from occufrl._inputs import Booleans, Floats
-from occufrl.kernels.forms import Network, read_only_network
 from occufrl.models.layers import entry_rows
 from occufrl.models.network import _indices
+from occufrl.passes.forms import Network, read_only_network
 
 
 def usable_pairs(
@@ -56,7 +56,7 @@ def cyclic_network(
 def _avoiding(kernel: sparse.csr_array, allowed: Booleans, dead: Booleans) -> Booleans:
     if not dead.any():
         return allowed
-    from occufrl.kernels.cycles import prune
+    from occufrl.passes.cycles import prune
 
     entering, allowed = kernel.tocsc(), allowed.copy()
     prune(entering.indptr.astype(np.int64), entering.indices.astype(np.int64), allowed, dead.copy())

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from occufrl import _inputs, kernels
+from occufrl import _inputs, passes
 from occufrl._inputs import Floats, Integers, frozen
 from occufrl.errors import InputError
 from occufrl.models.layout import Layout
@@ -164,7 +164,7 @@ class Episode:
         states = self.states
         if isinstance(kernel, RepeatedKernel):
             kernel, states = kernel.block, states % layout.layer_sizes[0]
-        entries: Integers = kernels.find_transitions(
+        entries: Integers = passes.find_transitions(
             kernel.indptr, kernel.indices, layout.n_actions, states, self.actions
         )
         if len(entries) and entries.min() < 0:

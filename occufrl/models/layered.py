@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from occufrl import _html, _inputs, kernels
+from occufrl import _html, _inputs, passes
 from occufrl._inputs import Booleans, Floats, frozen
 from occufrl.errors import InputError
-from occufrl.kernels.forms import Network
 from occufrl.models import layers as _layers
 from occufrl.models.layout import Layout
 from occufrl.models.network import build_network, fold_network
 from occufrl.models.repetition import RepeatedKernel, first_block
 from occufrl.models.stationary import NEEDS_HORIZON, StationaryMDP
+from occufrl.passes.forms import Network
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -210,7 +210,7 @@ class LayeredMDP:
         """q(x,a), the probability that an episode of the policy visits (x,a)."""
         pairs = self._folded.pairs
         table = np.zeros(self.layout.shape)
-        table.put(pairs, kernels.occupancy(self._folded, self.layout.as_policy(policy).take(pairs)))
+        table.put(pairs, passes.occupancy(self._folded, self.layout.as_policy(policy).take(pairs)))
         return table
 
     def q_values(self, policy: ArrayLike | None, losses: ArrayLike) -> Floats:

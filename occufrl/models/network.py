@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from occufrl import kernels
+from occufrl import passes
 from occufrl._inputs import Integers, frozen
-from occufrl.kernels.forms import Network, read_only_network
 from occufrl.models.layout import Layout
 from occufrl.models.repetition import RepeatedKernel
+from occufrl.passes.forms import Network, read_only_network
 
 # Below this many pairs, a full layer gains nothing from contiguous loops.
 _DENSE_PAIRS = 32
@@ -18,7 +18,7 @@ def build_network(layout: Layout, kernel: sparse.csr_array) -> Network:
     reachable = np.zeros(layout.n_states, dtype=bool)
     reachable[layout.layer(0)] = layout.initial > 0
     state_rows = _indices(kernel.indptr[:: layout.n_actions])
-    kernels.spread_reachability(state_rows, _indices(kernel.indices), reachable)
+    passes.spread_reachability(state_rows, _indices(kernel.indices), reachable)
 
     pairs = np.flatnonzero(layout.available & reachable[:, None])
     states_before = np.concatenate([[0], np.cumsum(reachable)]).astype(np.int32)

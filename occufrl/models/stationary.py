@@ -12,11 +12,11 @@ from scipy import sparse
 from occufrl import _html, _inputs
 from occufrl._inputs import Booleans, Floats, frozen
 from occufrl.errors import InputError
-from occufrl.kernels.forms import Network, summing_matrix
 from occufrl.models import ending
 from occufrl.models import stationary_inputs as reading
 from occufrl.models.chains import Chains
 from occufrl.models.layout import Layout
+from occufrl.passes.forms import Network, summing_matrix
 
 NEGATIVE_CYCLE = (
     "a policy can circle for ever at a negative total loss, so no path to the goal is the "

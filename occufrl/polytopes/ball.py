@@ -8,10 +8,10 @@ from scipy import sparse
 from occufrl import _inputs
 from occufrl._inputs import Booleans, Floats
 from occufrl.errors import InputError
-from occufrl.kernels.forms import ROW_ROUNDING, RowSets
 from occufrl.models import layers as _layers
 from occufrl.models.layers import per_entry, values_on, with_data
 from occufrl.models.layout import Layout, stacked
+from occufrl.passes.forms import ROW_ROUNDING, RowSets
 from occufrl.polytopes.forbidding import row_totals
 from occufrl.polytopes.plausible import ConfidencePolytope, layout_for, possible_transitions
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from occufrl import _inputs, kernels
+from occufrl import _inputs, passes
 from occufrl._inputs import Booleans, Floats, cached
 from occufrl.errors import InputError
-from occufrl.kernels.forms import LinearSystem, Network, RowSets
 from occufrl.models.layout import Layout
+from occufrl.passes.forms import LinearSystem, Network, RowSets
 from occufrl.polytopes import forbidding
 from occufrl.polytopes.budgets import Budget, as_budgets, best_within, place_budgets
 from occufrl.polytopes.geometry.base import Geometry
@@ -108,11 +108,11 @@ class Polytope(ABC):
 
     def _plan(self, loss: Floats, pessimistic: bool) -> tuple[Floats, Floats, Floats]:
         """V, Q and the chosen rows."""
-        return kernels.plan(self._folded, self.row_sets, loss, NOTHING, NOTHING)
+        return passes.plan(self._folded, self.row_sets, loss, NOTHING, NOTHING)
 
     def _vertex(self, loss: Floats) -> Vertex:
         """The deterministic plan of least loss, for a loss on the network's pairs."""
-        from occufrl.kernels.plans import greedy_flow
+        from occufrl.passes.plans import greedy_flow
 
         _, action_values, rows = self._plan(loss, False)
         return Vertex(*greedy_flow(tuple(self.network), action_values, rows), rows)
@@ -190,7 +190,7 @@ class Polytope(ABC):
 
     def least_value(self, loss: Floats, triple_loss: Floats = NOTHING) -> float:
         """The value of `minimize`, for losses on the network's pairs and transitions."""
-        values = kernels.plan(self._folded, self.row_sets, loss, triple_loss, NOTHING)[0]
+        values = passes.plan(self._folded, self.row_sets, loss, triple_loss, NOTHING)[0]
         return float(self._folded.initial @ values[: len(self._folded.initial)])
 
     def to_cvxpy(self) -> tuple[Any, list[Any]]:

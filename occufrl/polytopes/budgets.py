@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from occufrl import _inputs
 from occufrl._inputs import Floats, frozen
 from occufrl.errors import InputError
-from occufrl.kernels.forms import Network
 from occufrl.models.layout import Layout
+from occufrl.passes.forms import Network
 from occufrl.polytopes.mixing import Mixture, Vertex, best_mixture
 
 _ROUNDING = 1e-12

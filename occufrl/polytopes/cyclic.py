@@ -10,9 +10,9 @@ from scipy import sparse
 from occufrl import _inputs
 from occufrl._inputs import Floats
 from occufrl.errors import InputError, SolverError
-from occufrl.kernels.forms import LinearSystem, summing_matrix
 from occufrl.models import layers as _layers
 from occufrl.models.stationary import NEGATIVE_CYCLE, StationaryMDP
+from occufrl.passes.forms import LinearSystem, summing_matrix
 from occufrl.polytopes import forbidding
 from occufrl.polytopes.base import NOTHING, Plan
 from occufrl.polytopes.budgets import Budget, as_budgets, best_within, place_budgets
@@ -60,7 +60,7 @@ class CyclicPolytope(OccupancyPolytope):
 
     def violation(self, occupancy: ArrayLike) -> float:
         """As for layers. Mass on a cycle that nothing enters counts too, since no policy has it."""
-        from occufrl.kernels.cycles import trace_paths
+        from occufrl.passes.cycles import trace_paths
 
         broken, net = super().violation(occupancy), self.network
         q = self.layout.as_table(occupancy, "occupancy").take(net.pairs)

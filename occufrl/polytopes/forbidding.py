@@ -8,8 +8,8 @@ import numpy as np
 
 from occufrl._inputs import Booleans, Floats, frozen
 from occufrl.errors import InputError
-from occufrl.kernels.forms import Network
 from occufrl.models.layout import Layout
+from occufrl.passes.forms import Network
 
 #: From (pairs, their transitions, which of those enter a dead state): the pairs that cannot miss.
 MustReach = Callable[[slice, slice, Booleans], Booleans]

@@ -8,13 +8,13 @@ from scipy import sparse
 
 from occufrl._inputs import Booleans, Floats, cached, frozen
 from occufrl.errors import InputError
-from occufrl.kernels.forms import Network, summing_matrix
-from occufrl.kernels.lanes import WIDTH
+from occufrl.jit.lanes import WIDTH
 from occufrl.models import layers as _layers
 from occufrl.models.layered import LayeredMDP, require_mdp
 from occufrl.models.layout import Layout
 from occufrl.models.repetition import RepeatedKernel
 from occufrl.models.stationary import StationaryMDP
+from occufrl.passes.forms import Network, summing_matrix
 from occufrl.polytopes.base import LinearSystem, Polytope
 from occufrl.polytopes.geometry.known import Known
 
@@ -70,13 +70,13 @@ class OccupancyPolytope(Polytope):
 
     def _least_values(self, tables: Floats) -> Floats:
         """`least_value` for each row of flat tables."""
-        from occufrl.kernels.plans import least_losses
+        from occufrl.passes.plans import least_losses
 
         return least_losses(tuple(self._folded), frozen(tables), tuple(range(WIDTH)))
 
     def _state_masses(self, policies: Floats) -> Floats:
         """Σ_a q(x,a) for each of a stack of policies."""
-        from occufrl.kernels.plans import state_masses
+        from occufrl.passes.plans import state_masses
 
         return state_masses(tuple(self._folded), policies)
 

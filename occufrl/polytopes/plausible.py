@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from occufrl import _inputs, kernels
+from occufrl import _inputs, passes
 from occufrl._inputs import Floats, Integers
 from occufrl.errors import InputError, SolverError
-from occufrl.kernels.forms import RowSets, summing_matrix
 from occufrl.models import layers as _layers
 from occufrl.models.layered import LayeredMDP
 from occufrl.models.layers import per_entry, values_on, with_data
 from occufrl.models.layout import Layout
 from occufrl.models.network import build_network
+from occufrl.passes.forms import RowSets, summing_matrix
 from occufrl.polytopes.base import LinearSystem, Polytope
 from occufrl.polytopes.geometry.pairs import Pairs
 from occufrl.polytopes.geometry.triples import Triples
@@ -55,7 +55,7 @@ class ConfidencePolytope(Polytope):
 
         It is the occupancy bounds' core, and takes a policy table that has been checked.
         """
-        from occufrl.kernels.reach import extreme_reach
+        from occufrl.polytopes.kernels.reach import extreme_reach
 
         net, targets = self.network, self._network_state[states]
         bounds = extreme_reach(
@@ -123,7 +123,7 @@ class ConfidencePolytope(Polytope):
 
     def _plan(self, loss: Floats, pessimistic: bool) -> tuple[Floats, Floats, Floats]:
         if pessimistic:
-            return kernels.plan_against_worst(self.network, self.row_sets, loss)
+            return passes.plan_against_worst(self.network, self.row_sets, loss)
         return super()._plan(loss, pessimistic)
 
     def _joined(self, values: Floats) -> sparse.csr_array:
@@ -174,7 +174,7 @@ class ConfidencePolytope(Polytope):
     @cached_property
     def _leaders(self) -> Integers:
         """For each pair, the first one of its layer that has the same set of rows."""
-        from occufrl.kernels.pools import find_leaders
+        from occufrl.polytopes.kernels.shared_rows import find_leaders
 
         return find_leaders(self.network, self.row_sets)
 

@@ -12,7 +12,7 @@ from occufrl import _inputs
 from occufrl._inputs import Floats, Integers, frozen
 from occufrl.errors import InputError
 from occufrl.models.layout import Layout
-from occufrl.roots import increasing_root
+from occufrl.numerics.roots import increasing_root
 
 _LOG_SMALLEST = -700.0
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from occufrl._inputs import Floats, Integers
 from occufrl.errors import InputError
-from occufrl.kernels.forms import summing_matrix
 from occufrl.models.layout import Layout
+from occufrl.passes.forms import summing_matrix
 from occufrl.regularizers.base import Regularizer, Terms, WeightedSum
 from occufrl.regularizers.builtin import NAMED, SHANNON, as_regularizer
 

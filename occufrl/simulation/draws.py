@@ -9,9 +9,9 @@ from occufrl import _inputs
 from occufrl._inputs import Floats, Integers, Seed, frozen
 from occufrl.adversaries import as_adversary
 from occufrl.errors import InputError
-from occufrl.kernels.forms import Stretch
 from occufrl.models.episode import loss_table
 from occufrl.models.layout import Layout
+from occufrl.passes.forms import Stretch
 
 _BLOCK_EPISODES = 512
 _BLOCK_ENTRIES = 2**17

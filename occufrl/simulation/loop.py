@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from occufrl import _inputs, _interrupts, kernels
+from occufrl import _inputs, _interrupts, passes
 from occufrl._inputs import Floats, Seed, frozen
 from occufrl.environments.environment import Environment, Outcomes
 from occufrl.errors import InputError
-from occufrl.kernels.forms import Network, Stretch, World
 from occufrl.learners.base import NO_CYCLES, Learner, State, nested, part_of
 from occufrl.learners.feedback import Walk
 from occufrl.models.layered import MDP
 from occufrl.models.stationary import StationaryMDP
+from occufrl.passes.forms import Network, Stretch, World
 from occufrl.polytopes import OccupancyPolytope
 from occufrl.polytopes.budgets import Budget, as_budgets, cost_tables
 from occufrl.progress import progress_bar
@@ -177,14 +177,14 @@ class Simulation:
         policies, slots = policies[: self._walked], stretch.slots[: self._walked]
         stretch.policies[slots[slots >= 0]] = policies[slots >= 0]
         if self._roaming is None:
-            kernels.expected_losses(
+            passes.expected_losses(
                 tuple(self.mdp._folded), policies, stretch.tables, stretch.expected
             )
         return self._walked
 
     def _count(self, block: Stretch) -> None:
         """Add a block that has been played to the totals and the recorders."""
-        from occufrl.kernels.plans import add_tables
+        from occufrl.passes.plans import add_tables
 
         size, tables = len(block.expected), block.tables.reshape(len(block.expected), -1)
         marks = self._draws.marks_within(self.played, size)
@@ -200,7 +200,7 @@ class Simulation:
         """Each episode in turn. Its policy is left in `policies`."""
         learner, layout, shape = self.learner, self.mdp.layout, self.mdp.layout.shape
         play, reacts = (
-            partial(kernels.play_if_policy, tuple(self._world), layout.available),
+            partial(passes.play_if_policy, tuple(self._world), layout.available),
             self._draws.reacts,
         )
         episodes = zip(*stretch[:5], policies, strict=True)

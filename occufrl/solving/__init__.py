@@ -1,7 +1,7 @@
 """One FTRL step. The names exported here are what a solver plug-in works with."""
 
 from occufrl._inputs import Floats, Integers
-from occufrl.kernels.forms import Network, RowSets
+from occufrl.passes.forms import Network, RowSets
 from occufrl.regularizers import Powers
 from occufrl.solving.budget import Budget
 from occufrl.solving.problem import Answer, Problem, Solver

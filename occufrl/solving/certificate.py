@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from occufrl._inputs import Floats
-from occufrl.kernels.forms import ROUNDING_FLOOR
+from occufrl.passes.forms import ROUNDING_FLOOR
 from occufrl.polytopes.geometry.points import Certificate, Point, vector
 from occufrl.regularizers.coupled import Coupled
 from occufrl.solving import coupling

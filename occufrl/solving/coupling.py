@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from occufrl import kernels
+from occufrl import passes
 from occufrl._inputs import Floats
 from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point
@@ -49,7 +49,7 @@ def _soft_bellman_error(
     net, temperature = geometry.network, psi.causal[psi.state]
     loss = cost + temperature * point.log_policy
     sets = geometry.polytope.row_sets
-    values, action_values, _ = kernels.plan(net, sets, loss, NOTHING, point.policy)
+    values, action_values, _ = passes.plan(net, sets, loss, NOTHING, point.policy)
     onward = np.exp(point.log_transitions) * values[net.out_state]
     chosen = loss + np.bincount(net.sources(), onward, net.n_pairs)
     errors = np.maximum(np.abs(action_values - values[net.owner]), chosen - action_values)

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from occufrl._inputs import Floats, Integers
 from occufrl.errors import SolverError
-from occufrl.kernels.forms import Network, summing_matrix
+from occufrl.passes.forms import Network, summing_matrix
 
 _MOST_BAND_ENTRIES = 10**7
 
@@ -79,7 +79,7 @@ class Factorised:
         return np.asarray(np.bincount(self._net.owner, by_pair), dtype=np.float64)
 
     def _by_band(self, width: int) -> Solve:
-        from occufrl.kernels.bands import assemble_band, factorise_band, solve_band
+        from occufrl.solving.kernels.bands import assemble_band, factorise_band, solve_band
 
         terms, band = self._terms, np.zeros((self._net.n_states, 2 * width + 1))
         fields = terms.softness, terms.coupling, terms.shares, self._weights, self._stiffness

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from occufrl._inputs import Floats
-from occufrl.kernels.forms import ROUNDING_FLOOR, Network
+from occufrl.passes.forms import ROUNDING_FLOOR, Network
 from occufrl.polytopes import Polytope
 from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.points import Answer, Point

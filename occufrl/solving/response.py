@@ -56,7 +56,7 @@ class Response:
 
     def __call__(self, cost: Floats, accuracy: float) -> Change:
         if self._direct is None:
-            from occufrl.kernels.response import respond
+            from occufrl.solving.kernels.response import respond
 
             limit = min(self.network.n_states + 2, _MOST_SWEEPS)
             *change, met = respond(tuple(self.network), tuple(self.terms), cost, accuracy, limit)

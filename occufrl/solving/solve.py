@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from numpy.typing import ArrayLike
 
-from occufrl import kernels
 from occufrl.errors import InputError, SolverError
+from occufrl.polytopes import kernels
 from occufrl.polytopes.base import NOTHING, Polytope
 from occufrl.polytopes.geometry.points import Certificate
 from occufrl.regularizers import SHANNON, Regularizer

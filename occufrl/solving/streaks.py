@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from occufrl._inputs import Floats
-from occufrl.kernels.forms import Rule, Stretch, World
+from occufrl.passes.forms import Rule, Stretch, World
 
 if TYPE_CHECKING:
     from occufrl.solving.problem import Problem

@@ -39,7 +39,7 @@ def save(value: Environment | MDP | Step, path: str | os.PathLike[str]) -> None:
         elif suffix == ".npz":
             write_model(value, temporary)
         else:
-            from occufrl.environments.graph_files import write_graphml, write_json
+            from occufrl.environments.graphs.files import write_graphml, write_json
 
             (write_json if suffix == ".json" else write_graphml)(value.to_networkx(), temporary)
 

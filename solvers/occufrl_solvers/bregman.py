@@ -12,9 +12,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
+from occufrl.numerics.roots import increasing_root
 from occufrl.polytopes import Polytope
 from occufrl.regularizers import SHANNON, Regularizer, Shannon, as_regularizer
-from occufrl.roots import increasing_root
 from occufrl.solving import Answer, Floats, Integers, Problem, Solver, Step, solve
 from occufrl_solvers.rows import entropic_rows, log_sums
 

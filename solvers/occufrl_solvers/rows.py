@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from occufrl.roots import increasing_root
+from occufrl.numerics.roots import increasing_root
 from occufrl.solving import Floats, Integers, Problem
 
 # Where some bounds add up to exactly 1, aiming just short of it picks the least c that fits.

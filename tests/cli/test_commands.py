@@ -7,7 +7,7 @@ import pytest
 
 import occufrl as oc
 from occufrl import cli
-from occufrl.environments import toy_text
+from occufrl.environments.libraries import toy_text
 from source_examples import ROWS, as_text, best_values, written
 
 TABLE = "model.csv --horizon 10 --start low"

@@ -12,7 +12,7 @@ import pytest
 from scipy import io, sparse
 
 import occufrl as oc
-from occufrl.environments import grids
+from occufrl.environments.tables import cells as grids
 from source_examples import HEADER, as_text, assert_same, written
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import softmax
 
 import occufrl as oc
-from occufrl.environments.builtin import random_layered
+from occufrl.environments.builtin.tabular import random_layered
 from occufrl.estimators import importance_weighted, importance_weighted_returns
 
 ENV = random_layered(horizon=3, states=2, actions=2, seed=3)

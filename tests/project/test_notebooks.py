@@ -6,7 +6,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from occufrl.kernels.announcing import _NOTICE
+from occufrl.jit.announcing import _NOTICE
 
 NOTEBOOKS = [
     pytest.param(path, marks=[pytest.mark.autodiff] * ("import torch" in path.read_text("utf-8")))

@@ -86,7 +86,7 @@ def test_kernels_compile_where_no_cache_folder_is_writable(tmp_path, monkeypatch
     for name in ("HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / "__pycache__"))
     (tmp_path / "installed.py").write_text(
-        "from occufrl.kernels.compiling import kernel\n@kernel\ndef twice(x): return 2 * x\n"
+        "from occufrl.jit.compiling import kernel\n@kernel\ndef twice(x): return 2 * x\n"
     )
     result = python("import installed; print(installed.twice(21))", tmp_path, ROOT)
     assert result.stdout.strip() == "42", result.stderr

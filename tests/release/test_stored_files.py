@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import occufrl as oc
-from occufrl.experiments.fingerprint import fingerprint
+from occufrl.storage.fingerprint import fingerprint
 from release_cases import EXPERIMENT, LEARNERS, STORED, digest_cases, drawn_runs
 
 # SHA-256 over the names and bytes of the files that each release wrote.

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import occufrl as oc
-from occufrl import kernels
-from occufrl.kernels.quadratic import quadratic_gap
+from occufrl import passes
+from occufrl.polytopes.kernels.quadratic import quadratic_gap
 from occufrl_solvers import quadratic
 from occufrl_solvers.quadratic import factorised
 from reference import cvxpy_step, dense_kernel, random_model, random_policy
@@ -183,7 +183,7 @@ def test_the_gap_is_the_objective_less_the_dual(seed):
     net = mdp.network
     cost, values = rng.normal(size=net.n_pairs), rng.normal(size=net.n_states)
     weights = rng.uniform(0.1, 10, net.n_pairs if seed % 2 else 1)
-    q = kernels.occupancy(net, random_policy(mdp, rng).take(net.pairs))
+    q = passes.occupancy(net, random_policy(mdp, rng).take(net.pairs))
     flow, start = net.flow_equations()
     dual = start @ values - ((flow.T @ values - cost).clip(0) ** 2 / weights).sum() / 2
     expected = cost @ q + (weights * q**2).sum() / 2 - dual

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from occufrl import kernels
+from occufrl import passes
 from occufrl._inputs import Floats, Integers
-from occufrl.kernels.forms import LinearSystem, Network, RowSets
 from occufrl.models.layout import Layout
+from occufrl.passes.forms import LinearSystem, Network, RowSets
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
 from occufrl.regularizers import Regularizer
 
@@ -80,7 +80,7 @@ class Geometry(ABC):
     def shifted_cost(self, losses: Floats, eta: float) -> tuple[Floats, Floats, float]:
         """ηL on the pairs less what no policy can avoid, that shift by layer, and the scale."""
         net = self.folded
-        return kernels.shifted_cost(net.layers, net.first_pair, net.pairs, losses, eta)
+        return passes.shifted_cost(net.layers, net.first_pair, net.pairs, losses, eta)
 
     def spread(self, values: Any) -> Any:
         """Values on the pairs as a vector shaped as z."""
@@ -106,7 +106,7 @@ class Geometry(ABC):
         """The dual's value of φ′(z), which is v(x) − cost(x,a) − min_p ⟨p, v⟩."""
         net = self.folded
         values = vector("multipliers", answer.multipliers, net.n_states)
-        onward = kernels.least_expectations(net, self.polytope.row_sets, values)
+        onward = passes.least_expectations(net, self.polytope.row_sets, values)
         slopes: Floats = values[net.owner] - cost - onward
         return slopes
 

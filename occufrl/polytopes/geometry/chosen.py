@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from occufrl import kernels
+from occufrl import passes
 from occufrl._inputs import Floats, Integers
-from occufrl.kernels.forms import RowSets
+from occufrl.passes.forms import RowSets
+from occufrl.polytopes import kernels
 from occufrl.polytopes.geometry.base import NEGLIGIBLE, Domain, Geometry
 from occufrl.polytopes.geometry.points import Answer, Point, vector
 
@@ -50,7 +51,7 @@ class ChosenKernel(Geometry):
         net = self.network
         log_weights = vector("log_policy", answer.log_policy, net.n_pairs)
         log_rows = vector("log_transitions", answer.log_transitions, len(net.out_state))
-        if kernels.implausibility(tuple(net), self.sets, log_rows) <= NEGLIGIBLE:
+        if passes.implausibility(tuple(net), self.sets, log_rows) <= NEGLIGIBLE:
             return log_weights, log_rows.copy()
         with np.errstate(all="ignore"):
             rows = self.polytope._plausible_rows(np.nan_to_num(np.exp(log_rows)))

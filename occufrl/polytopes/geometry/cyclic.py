@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from occufrl import kernels
+from occufrl import passes
 from occufrl._inputs import Floats
 from occufrl.errors import SolverError
-from occufrl.kernels.forms import DEEP, ROUNDING_FLOOR
 from occufrl.models.stationary import StationaryMDP
+from occufrl.passes.forms import DEEP, ROUNDING_FLOOR
 from occufrl.polytopes.geometry.base import Domain, Geometry
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
 from occufrl.regularizers import Regularizer
@@ -34,9 +34,7 @@ class Cyclic(Geometry):
     def shifted_cost(self, losses: Floats, eta: float) -> tuple[Floats, Floats, float]:
         """ηL, less a constant if all policies pay it equally often; its total; and the scale."""
         net = self.network
-        cost, shift, scale = kernels.shifted_cost(
-            net.layers, net.first_pair, net.pairs, losses, eta
-        )
+        cost, shift, scale = passes.shifted_cost(net.layers, net.first_pair, net.pairs, losses, eta)
         if self.mdp.at_goal.any() and not math.isnan(scale):
             cost, shift = eta * losses.take(net.pairs), np.zeros(1)
             scale = float(np.abs(cost).max())

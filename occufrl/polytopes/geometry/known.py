@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from occufrl import kernels
 from occufrl._inputs import Floats
-from occufrl.kernels.uncompiled import first_uncompiled
+from occufrl.passes.uncompiled import first_uncompiled
+from occufrl.polytopes import kernels
 from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
 from occufrl.polytopes.geometry.rescaling import rescaled

@@ -76,7 +76,7 @@ class Pairs(ChosenKernel):
         terms: tuple[Floats, Floats, Floats, Floats],
         gains: Floats,
     ) -> Certificate:
-        from occufrl.kernels.exchanges import certify_pairs
+        from occufrl.polytopes.kernels.complementarity import certify_pairs
 
         if not (terms[2].min() > 0 and terms[2].max() < math.inf):
             return Certificate(point, math.inf, math.inf, 0.0, math.inf)

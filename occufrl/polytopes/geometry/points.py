@@ -6,7 +6,7 @@ import numpy as np
 
 from occufrl._inputs import Floats
 from occufrl.errors import SolverError
-from occufrl.kernels.forms import Network
+from occufrl.passes.forms import Network
 
 NOTHING: Floats = np.empty(0)
 

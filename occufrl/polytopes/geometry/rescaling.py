@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from occufrl._inputs import Floats
-from occufrl.kernels.forms import Network, read_only_network
+from occufrl.passes.forms import Network, read_only_network
 from occufrl.regularizers import Powers
 
 _LOG_LARGE = 500.0

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from occufrl import kernels
 from occufrl._inputs import Floats, Integers
+from occufrl.polytopes import kernels
 from occufrl.polytopes.geometry.chosen import ChosenKernel, transition_keys
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
 from occufrl.regularizers import SHANNON, Regularizer

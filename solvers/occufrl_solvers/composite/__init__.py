@@ -56,7 +56,7 @@ def _is_soft(problem: Problem) -> bool:
 
 
 def _soft_value_iteration(problem: Problem) -> Iterator[Answer]:
-    from occufrl.kernels.soft import soft_plan
+    from occufrl_solvers.composite.soft_values import soft_plan
 
     assert isinstance(problem.regularizer, Coupled)
     log_policy, values, rows = soft_plan(

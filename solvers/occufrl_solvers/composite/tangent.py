@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from occufrl.errors import SolverError
-from occufrl.kernels.forms import DEEP
+from occufrl.passes.forms import DEEP
 from occufrl.regularizers.coupled import Coupled
 from occufrl.solving import Answer, Floats, Point, Problem
 from occufrl.solving.derivative import with_curvature

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occufrl.kernels.cycles import settle_masses
-from occufrl.kernels.forms import DEEP
 from occufrl.models.chains import Chains
+from occufrl.passes.cycles import settle_masses
+from occufrl.passes.forms import DEEP
 from occufrl.solving import Answer, Floats, Powers
 from occufrl_solvers.cyclic.joint import find_jointly
 from occufrl_solvers.cyclic.passes import newton_direction, soften

@@ -8,12 +8,11 @@ import math
 
 import numpy as np
 
-from occufrl.kernels.compiling import kernel, leaf
-from occufrl.kernels.cycles import collect, expect
-from occufrl.kernels.forms import Flat
-from occufrl.kernels.loops import short_range
-from occufrl.kernels.signals import interrupt_pending
-from occufrl.kernels.substochastic import (
+from occufrl.jit.compiling import kernel, leaf
+from occufrl.jit.loops import short_range
+from occufrl.jit.signals import interrupt_pending
+from occufrl.jit.vectors import add_multiple, dot, exp_or_zero, fill, logarithm
+from occufrl.numerics.substochastic import (
     Chain,
     add_solution,
     extend_basis,
@@ -21,7 +20,8 @@ from occufrl.kernels.substochastic import (
     normalise,
     solve,
 )
-from occufrl.kernels.vectors import add_multiple, dot, exp_or_zero, fill, logarithm
+from occufrl.passes.cycles import collect, expect
+from occufrl.passes.forms import Flat
 from occufrl.solving import Floats, Network
 from occufrl_solvers.cyclic.passes import choose_policy, factor_response, fill_log_policy
 from occufrl_solvers.newton.krylov import damped

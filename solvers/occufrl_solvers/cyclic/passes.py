@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from occufrl.kernels.compiling import kernel, leaf
-from occufrl.kernels.cycles import expect, factor_backward
-from occufrl.kernels.forms import DEEP, Flat
-from occufrl.kernels.passes import TINY
-from occufrl.kernels.signals import interrupt_pending
-from occufrl.kernels.substochastic import Chain, add_solution, extend_basis, normalise, solve
-from occufrl.kernels.vectors import fill
+from occufrl.jit.compiling import kernel, leaf
+from occufrl.jit.signals import interrupt_pending
+from occufrl.jit.vectors import fill
+from occufrl.numerics.substochastic import Chain, add_solution, extend_basis, normalise, solve
+from occufrl.passes.cycles import expect, factor_backward
+from occufrl.passes.forms import DEEP, Flat
+from occufrl.passes.layered import TINY
 from occufrl.solving import Floats, Network
 from occufrl_solvers.newton.memory import Work
 from occufrl_solvers.newton.states import power_layer, softmin_layer, sum_layer

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from occufrl.kernels.lanes import WIDTH
+from occufrl.jit.lanes import WIDTH
 from occufrl.polytopes import Polytope
 from occufrl.solving import Powers, Problem, Step
 from occufrl.solving.streaks import Runner, Streak

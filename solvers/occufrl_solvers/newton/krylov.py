@@ -2,20 +2,20 @@
 
 import math
 
-from occufrl.kernels.compiling import inlined, kernel
-from occufrl.kernels.costs import regret_of_actions
-from occufrl.kernels.forms import DEEP, Flat
-from occufrl.kernels.lanes import (
+from occufrl.jit.compiling import inlined, kernel
+from occufrl.jit.lanes import (
     any_lane,
     negated,
     room,
     where,
     whole,
 )
-from occufrl.kernels.loops import short_range
-from occufrl.kernels.passes import TINY, flow_forward
-from occufrl.kernels.signals import interrupt_pending
-from occufrl.kernels.vectors import add_multiple, dot, fill, logarithm
+from occufrl.jit.loops import short_range
+from occufrl.jit.signals import interrupt_pending
+from occufrl.jit.vectors import add_multiple, dot, fill, logarithm
+from occufrl.passes.costs import regret_of_actions
+from occufrl.passes.forms import DEEP, Flat
+from occufrl.passes.layered import TINY, flow_forward
 from occufrl.solving import Floats, Network, RowSets
 from occufrl_solvers.newton.memory import Work, lay_out, memory_needed
 from occufrl_solvers.newton.sweeps import (

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from occufrl.errors import SolverError
-from occufrl.kernels.threads import flat_for_threads
-from occufrl.kernels.uncompiled import first_uncompiled
+from occufrl.passes.threads import flat_for_threads
+from occufrl.passes.uncompiled import first_uncompiled
 from occufrl.polytopes.geometry.rescaling import rescaled
 from occufrl.solving import Answer, Floats, Network, Powers, Problem, RowSets
 from occufrl_solvers.newton.krylov import INTERRUPTED, find_masses

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occufrl.kernels.compiling import leaf, pasted
-from occufrl.kernels.lanes import carved, room
-from occufrl.kernels.passes import repeats
-from occufrl.kernels.rows import CLIPPED
+from occufrl.jit.compiling import leaf, pasted
+from occufrl.jit.lanes import carved, room
+from occufrl.passes.layered import repeats
+from occufrl.passes.rows import CLIPPED
 from occufrl.solving import Floats, Integers, Network
 
 _BY_PAIR, _BY_STATE, _OWN = 7, 8, 6

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from occufrl import kernels
+from occufrl import passes
+from occufrl.polytopes import kernels
 from occufrl.solving import Answer, Floats, Network, Problem
 
 _MAX_STEPS = 500
@@ -52,7 +53,7 @@ def follow_path(problem: Problem) -> Iterator[tuple[Answer, Floats]]:
     with np.errstate(all="ignore"):
         here = place(log_one)
         level = max(1.0, len(problem.shift) * problem.scale / here.pull.min())
-        values = kernels.plan(net, None, cost - level * here.pull, none, none)[0]
+        values = passes.plan(net, None, cost - level * here.pull, none, none)[0]
         slack = np.maximum(cost - balance.T @ values, level * here.pull)
     length, final_steps = 0.5, 0
     for steps in range(1, _MAX_STEPS):

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from occufrl.kernels.compiling import pasted
-from occufrl.kernels.forms import ROUNDING_FLOOR, Flat
-from occufrl.kernels.lanes import WIDTH, as_columns, as_numbers, lane
-from occufrl.kernels.stationarity import accepts, certify_powers
+from occufrl.jit.compiling import pasted
+from occufrl.jit.lanes import WIDTH, as_columns, as_numbers, lane
+from occufrl.passes.forms import ROUNDING_FLOOR, Flat
 from occufrl.polytopes import Polytope
 from occufrl.polytopes.base import NOTHING
 from occufrl.polytopes.geometry.base import NEGLIGIBLE
 from occufrl.polytopes.geometry.known import Known
+from occufrl.polytopes.kernels.stationarity import accepts, certify_powers
 from occufrl.solving import Floats, Point, Powers, Problem, Step
 from occufrl_solvers.newton.krylov import find_masses
 from occufrl_solvers.newton.masses import FLOOR_SHARE, MAX_SWEEPS, MOST_MISS, TOLERANCE_SHARE

@@ -6,11 +6,11 @@ softness s = 1/(qφ″(q)) of each pair and 1/Σπs of each state.
 
 import math
 
-from occufrl.kernels.compiling import inlined, leaf
-from occufrl.kernels.lanes import any_lane, where
-from occufrl.kernels.loops import short_range
-from occufrl.kernels.passes import TINY, softmax_rows
-from occufrl.kernels.vectors import exp_or_zero, logarithm
+from occufrl.jit.compiling import inlined, leaf
+from occufrl.jit.lanes import any_lane, where
+from occufrl.jit.loops import short_range
+from occufrl.jit.vectors import exp_or_zero, logarithm
+from occufrl.passes.layered import TINY, softmax_rows
 from occufrl.solving import Floats, Network
 from occufrl_solvers.newton.memory import Work
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occufrl.kernels.compiling import kernel, leaf, pasted
-from occufrl.kernels.costs import shifted_cost
-from occufrl.kernels.episodes import expected_loss, play, weigh_by_importance
-from occufrl.kernels.forms import PREDICTED, Flat, Rule, Stretch, World
-from occufrl.kernels.lanes import as_columns, as_numbers, carved, room
-from occufrl.kernels.tuning import control_variate, predict, shortfall
-from occufrl.kernels.vectors import copy
+from occufrl.jit.compiling import kernel, leaf, pasted
+from occufrl.jit.lanes import as_columns, as_numbers, carved, room
+from occufrl.jit.vectors import copy
+from occufrl.learners.kernels.tuning import control_variate, predict, shortfall
+from occufrl.passes.costs import shifted_cost
+from occufrl.passes.episodes import expected_loss, play, weigh_by_importance
+from occufrl.passes.forms import PREDICTED, Flat, Rule, Stretch, World
 from occufrl.solving import Floats, Integers, Network, Powers
 from occufrl.solving.streaks import Runner, Streak
 from occufrl_solvers.newton import routine

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from occufrl import kernels
 from occufrl.errors import InputError, SolverError
+from occufrl.polytopes import kernels
 from occufrl.regularizers import Powers, Regularizer
 from occufrl.solving import Answer, Floats, Problem
 from occufrl_solvers.newton.krylov import MOST_ROUNDING

@@ -7,10 +7,11 @@ import math
 
 import numpy as np
 
-from occufrl.kernels.compiling import for_floats_only, inlined, leaf
-from occufrl.kernels.lanes import any_lane, fused, tail, where
-from occufrl.kernels.loops import short_range
-from occufrl.kernels.passes import (
+from occufrl.jit.compiling import for_floats_only, inlined, leaf
+from occufrl.jit.lanes import any_lane, fused, tail, where
+from occufrl.jit.loops import short_range
+from occufrl.jit.vectors import exp_or_zero, fill
+from occufrl.passes.layered import (
     TINY,
     collect_inflow,
     entering,
@@ -18,9 +19,8 @@ from occufrl.kernels.passes import (
     flow_forward,
     log_inflow,
 )
-from occufrl.kernels.plausible import flow_along_rows
-from occufrl.kernels.rows import CLIPPED, FREE, LOWERED, entropic_row
-from occufrl.kernels.vectors import exp_or_zero, fill
+from occufrl.passes.optimistic import flow_along_rows
+from occufrl.passes.rows import CLIPPED, FREE, LOWERED, entropic_row
 from occufrl.solving import Floats, Network, RowSets
 from occufrl_solvers.newton.memory import Work
 from occufrl_solvers.newton.states import power_layer, softmin_layer, sum_layer

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from occufrl.kernels.compiling import kernel
-from occufrl.kernels.forms import Flat
+from occufrl.jit.compiling import kernel
+from occufrl.passes.forms import Flat
 from occufrl.solving import Floats, Network
 from occufrl_solvers.quadratic.levels import Dual, empty_dual, fill, gain
 from occufrl_solvers.quadratic.system import System, begin, empty_system, improve

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from occufrl.kernels.forms import summing_matrix
+from occufrl.passes.forms import summing_matrix
 from occufrl.solving import Network
 from occufrl_solvers.quadratic.levels import Dual
 from occufrl_solvers.quadratic.system import System

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occufrl.kernels.compiling import inlined, kernel
-from occufrl.kernels.passes import expect_next
+from occufrl.jit.compiling import inlined, kernel
+from occufrl.passes.layered import expect_next
 from occufrl.solving import Floats, Network
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occufrl.kernels.compiling import kernel, leaf
-from occufrl.kernels.passes import collect_inflow, expect_next
+from occufrl.jit.compiling import kernel, leaf
+from occufrl.passes.layered import collect_inflow, expect_next
 from occufrl.solving import Floats, Network
 from occufrl_solvers.quadratic.levels import Dual
 

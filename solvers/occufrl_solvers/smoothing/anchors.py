@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from occufrl.kernels.compiling import inlined, kernel
-from occufrl.kernels.forms import Flat
-from occufrl.kernels.vectors import exp_or_zero
+from occufrl.jit.compiling import inlined, kernel
+from occufrl.jit.vectors import exp_or_zero
+from occufrl.passes.forms import Flat
 from occufrl.solving import Floats
 from occufrl_solvers.smoothing.forward import choose_policy, pool_pairs
 from occufrl_solvers.smoothing.rows import divergence, fill_rows, tilt_rows

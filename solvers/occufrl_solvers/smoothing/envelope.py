@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from occufrl.kernels.compiling import kernel, leaf, leaf_reordering_sums
-from occufrl.kernels.forms import Flat
-from occufrl.kernels.lanes import WIDTH, as_numbers, fused, tail, where
-from occufrl.kernels.loops import short_range
+from occufrl.jit.compiling import kernel, leaf, leaf_reordering_sums
+from occufrl.jit.lanes import WIDTH, as_numbers, fused, tail, where
+from occufrl.jit.loops import short_range
+from occufrl.passes.forms import Flat
 from occufrl.solving import Floats, Integers, Network
 
 PANEL = 128

@@ -2,9 +2,9 @@
 
 import math
 
-from occufrl.kernels.compiling import inlined, leaf
-from occufrl.kernels.passes import TINY
-from occufrl.kernels.vectors import exp_or_zero, logarithm
+from occufrl.jit.compiling import inlined, leaf
+from occufrl.jit.vectors import exp_or_zero, logarithm
+from occufrl.passes.layered import TINY
 from occufrl.solving import Network
 from occufrl_solvers.newton.memory import Work
 from occufrl_solvers.newton.states import power_layer, softmin_layer, sum_layer

@@ -5,8 +5,8 @@ That scale keeps a state of mass e^−3000 in the system, and costs the matrix i
 
 import numpy as np
 
-from occufrl.kernels.compiling import inlined, leaf, leaf_reordering_sums
-from occufrl.kernels.vectors import fill as fill_with
+from occufrl.jit.compiling import inlined, leaf, leaf_reordering_sums
+from occufrl.jit.vectors import fill as fill_with
 from occufrl.solving import Floats, Integers, Network
 from occufrl_solvers.newton.memory import Work
 from occufrl_solvers.smoothing.envelope import PANEL, Jacobian, factorise

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occufrl.kernels.compiling import kernel, leaf
-from occufrl.kernels.rows import missing_mass
+from occufrl.jit.compiling import kernel, leaf
+from occufrl.passes.rows import missing_mass
 from occufrl.solving import Floats, Integers, Network, RowSets
 
 # Room below this is left unused, so that the fullest entry of a room never underflows.

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from occufrl.kernels.compiling import inlined
-from occufrl.kernels.vectors import exp_or_zero
+from occufrl.jit.compiling import inlined
+from occufrl.jit.vectors import exp_or_zero
 from occufrl.solving import Network
 from occufrl_solvers.smoothing.rooms import Rooms
 from occufrl_solvers.smoothing.state import Fill, Flows

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occufrl.kernels.compiling import kernel
-from occufrl.kernels.forms import Flat
-from occufrl.kernels.vectors import copy
+from occufrl.jit.compiling import kernel
+from occufrl.jit.vectors import copy
+from occufrl.passes.forms import Flat
 from occufrl.solving import Floats, Integers, Network, RowSets
 from occufrl_solvers.newton.memory import Work
 from occufrl_solvers.smoothing.rooms import Rooms, find_rooms

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from occufrl.kernels.compiling import kernel, leaf, pasted
-from occufrl.kernels.forms import Flat
-from occufrl.kernels.vectors import add_multiple, copy
+from occufrl.jit.compiling import kernel, leaf, pasted
+from occufrl.jit.vectors import add_multiple, copy
+from occufrl.passes.forms import Flat
 from occufrl.solving import Floats
 from occufrl_solvers.smoothing.anchors import anchor_rows, bias, pull_toward_ties
 from occufrl_solvers.smoothing.envelope import Jacobian, substitute

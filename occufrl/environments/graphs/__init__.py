@@ -1,0 +1,1 @@
+"""Models in graphs and graph files."""

@@ -1,0 +1,257 @@
+"""Graphs that carry rewards or losses, and so are environments."""
+
+import math
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from scipy import sparse
+
+from occufrl import _inputs
+from occufrl.environments import notes
+from occufrl.environments import warnings as doubts
+from occufrl.environments.endings import Ending
+from occufrl.environments.environment import Environment, Outcomes, RewardMap
+from occufrl.environments.graphs import cyclic as cyclic_graphs
+from occufrl.environments.start import read_start
+from occufrl.environments.stationary import Transitions, allowed, build, in_order
+from occufrl.errors import InputError
+from occufrl.models import graphs
+from occufrl.models.layered import LayeredMDP
+from occufrl.models.layout import Layout
+from occufrl.models.stationary import StationaryMDP
+
+_KINDS = ("reward", "loss", "cost")
+_STRUCTURE = {"action", "probability", "id", "key"}
+_OF_NODES = {"initial", "state", "layer", "actions"}
+_OF_DRAWINGS = {"label", "name", "pos", "x", "y", "color", "size", "shape", "style", "width"}
+
+
+def to_graph(env: Environment) -> nx.MultiDiGraph:
+    """One edge an outcome, so a next state that comes with two losses has two edges."""
+    layout, outcomes = env.mdp.layout, env.outcomes or Outcomes.of_model(env.mdp)
+    if isinstance(env.mdp, StationaryMDP):
+        return cyclic_graphs.to_saved_graph(env, env.mdp, outcomes)
+    graph = graphs.graph_of_states(layout)
+    graph.graph.update(
+        name=env.name, reward_best=env.reward_map.best, reward_span=env.reward_map.span
+    )
+    nodes = list(graph)
+    start, targets, probabilities, losses = (array.tolist() for array in outcomes)
+    for state, action in np.argwhere(layout.available).tolist():
+        row = (state * layout.n_actions + action) % (len(start) - 1)
+        entries, mean = range(start[row], start[row + 1]), float(env.losses[state, action])
+        following = layout.offsets[layout.state_layers[state] + 1]
+        if following == layout.n_states:
+            lottery = [[probabilities[t], losses[t]] for t in entries if losses]
+            certain = all(loss == mean for _, loss in lottery)
+            graph.nodes[nodes[state]].setdefault("loss", []).append(mean if certain else lottery)
+            continue
+        for t in entries:
+            graph.add_edge(
+                nodes[state],
+                nodes[following + targets[t]],
+                action=layout.action_labels[action],
+                probability=probabilities[t],
+                loss=losses[t] if losses else mean,
+            )
+    return graph
+
+
+def from_graph(
+    graph: Any,
+    name: str | None = None,
+    *,
+    horizon: int | None = None,
+    discount: float | None = None,
+    goal: Any = None,
+    start: Any = None,
+) -> Environment:
+    """A graph with a cycle, a discount or a goal is stationary. Any other is layered as it is."""
+    name = str(graph.name or name or "graph")
+    if goal is not None and not nx.get_edge_attributes(graph, "action"):
+        graph = cyclic_graphs.with_an_action_an_edge(graph)
+    if not graph.is_directed() or not graph:
+        raise InputError(f"{name} must be a directed graph with some nodes")
+    kind = _kind(graph)
+    asked = discount is not None or goal is not None
+    if "reward_span" in graph.graph and asked:
+        raise InputError(f"{name} is a saved model; leave out --discount and --goal")
+    if "reward_span" in graph.graph and graph.graph.get("occufrl_version") == cyclic_graphs.VERSION:
+        if horizon is not None or start is not None:
+            raise InputError(f"{name} is a saved model; leave out --horizon and --start")
+        return cyclic_graphs.from_saved_graph(graph, name)
+    layered = not asked and (nx.is_directed_acyclic_graph(graph) or "reward_span" in graph.graph)
+    _warn_of_unused(graph, kind, name, _OF_NODES if layered or horizon else _OF_NODES | {"goal"})
+    if layered:
+        notes.warn_of_discount(name, graph.graph)
+        return _layered(graph, kind, name, horizon, start)
+
+    if goal is None and horizon is None:
+        goal = [node for node, ends in graph.nodes(data="goal") if ends] or None
+    if discount is None and horizon is None:
+        discount = notes.stated_discount(name, graph.graph)
+    elif discount is None:
+        notes.warn_of_discount(name, graph.graph)
+    for node in nx.get_node_attributes(graph, kind):
+        raise InputError(
+            f"the node {node!r} has a {kind}; in a graph with cycles, put it on the node's edges"
+        )
+    if start is None:
+        start = nx.get_node_attributes(graph, "initial") or None
+    ending = Ending.of(
+        f"{name} has a cycle, and", horizon, discount, goal, has_start=start is not None
+    )
+    sources, actions, targets, probability, value = zip(*_edges(graph, kind), strict=True)
+    row_of = {node: row for row, node in enumerate(graph)}
+    column_of = {action: column for column, action in enumerate(dict.fromkeys(actions))}
+    transitions = Transitions(
+        np.array([row_of[node] for node in sources]),
+        np.array([column_of[action] for action in actions]),
+        np.array([row_of[node] for node in targets]),
+        np.array(probability),
+        np.array(value) if kind == "reward" else 0.0 - np.array(value),
+        list(row_of),
+        list(column_of),
+    )
+    initial = read_start(start, list(graph), name)
+    return build(transitions, initial, ending, name)
+
+
+def _layered(graph: Any, kind: str, name: str, horizon: int | None, start: Any) -> Environment:
+    nodes, sizes = graphs.ordered_nodes(graph)
+    if horizon not in (None, len(sizes)):
+        raise InputError(
+            f"{name} has {len(sizes)} layers, so its horizon cannot be {horizon}; "
+            "leave out --horizon (horizon= in Python)"
+        )
+    initial = None
+    if start is not None or not nx.get_node_attributes(graph, "initial"):
+        first = [graphs.state_label(graph, node) for node in nodes[: sizes[0]]]
+        initial = read_start(start, first, name)
+    layout = graphs.from_networkx(graph, initial).layout
+    row_of = {node: row for row, node in enumerate(nodes)}
+    column_of = {action: column for column, action in enumerate(layout.action_labels)}
+    entries = [
+        (row_of[source] * layout.n_actions + column_of[action], row_of[target], *rest)
+        for source, action, target, *rest in _edges(graph, kind)
+    ]
+    for row, node in enumerate(nodes):
+        attributes = graph.nodes[node]
+        if row >= layout.offsets[-2]:
+            actions = attributes.get("actions", layout.action_labels)
+            entries += [
+                (row * layout.n_actions + column_of[action], layout.n_states, *rest)
+                for action, *rest in _endings(node, list(actions), attributes.get(kind, 0), kind)
+            ]
+        elif kind in attributes:
+            raise InputError(
+                f"the node {node!r} has a {kind} but is not in the last layer; put it on its edges"
+            )
+
+    pair, target, probability, value = map(np.array, zip(*entries, strict=True))
+
+    def describe(pair: int) -> str:
+        return layout.describe(*divmod(pair, layout.n_actions))
+
+    reward = value if kind == "reward" else 0.0 - value
+    kept = np.flatnonzero(allowed(pair, probability, reward, layout.n_actions, describe, name))
+    if len(kept) < len(pair):
+        layout = _with_only(layout, pair[kept])
+    order, probability = in_order(pair[kept], target[kept], probability[kept], describe, name)
+    pair, target, value, reward = (column[kept[order]] for column in (pair, target, value, reward))
+    if "reward_span" in graph.graph:
+        reward_map, loss = _stated_map(graph, kind, value), value
+    else:
+        reward_map = RewardMap.covering(reward)
+        loss = reward_map.loss(reward)
+        doubts.warn_of_penalties(name, reward, lambda entry: describe(int(pair[entry])))
+    first_entry = np.searchsorted(pair, np.arange(layout.available.size + 1))
+    following = layout.offsets[layout.state_layers[pair // layout.n_actions] + 1]
+    outcomes = Outcomes.of(first_entry, target - following, probability, loss)
+    means, moves = outcomes.mean_losses(), target < layout.n_states
+    kernel = sparse.csr_array(
+        (probability[moves], (pair[moves], target[moves])), (len(means), layout.n_states)
+    )
+    return Environment(
+        LayeredMDP(layout, kernel),
+        means.reshape(layout.shape),
+        reward_map=reward_map,
+        name=name,
+        outcomes=None if np.array_equal(means[pair], loss) else outcomes,
+    )
+
+
+def _with_only(layout: Layout, pairs: _inputs.Integers) -> Layout:
+    """The layout in which these are the available pairs."""
+    return Layout(
+        layout.layer_sizes,
+        layout.n_actions,
+        initial=layout.initial,
+        available=np.isin(np.arange(layout.available.size), pairs).reshape(layout.shape),
+        state_labels=layout.state_labels,
+        action_labels=layout.action_labels,
+    )
+
+
+def _warn_of_unused(graph: Any, kind: str, name: str, of_nodes: set[str]) -> None:
+    for owner, items, read in (
+        ("edge", graph.edges(data=True), _STRUCTURE),
+        ("node", graph.nodes(data=True), of_nodes),
+    ):
+        keys = {key for *_, attributes in items for key in attributes}
+        unused = sorted(keys - read - _OF_DRAWINGS - {kind}, key=str)
+        notes.warn_of_unused(name, f"{owner} attribute", unused)
+
+
+def _kind(graph: Any) -> str:
+    """Which of reward, loss and cost the graph uses. With none, every reward is 0."""
+    on_edges = {key for *_, attributes in graph.edges(data=True) for key in attributes}
+    named = on_edges.union(*(attributes for _, attributes in graph.nodes(data=True)))
+    kinds = [kind for kind in _KINDS if kind in named]
+    if len(kinds) > 1:
+        raise InputError(f"the graph has both {kinds[0]!r} and {kinds[1]!r}; keep only one")
+    if not kinds and (others := on_edges - _STRUCTURE):
+        raise InputError(
+            "the edges need the attributes 'action', 'probability' and one of 'reward', 'loss' "
+            f"or 'cost'; rename or remove {', '.join(sorted(map(repr, others)))}"
+        )
+    return kinds[0] if kinds else "reward"
+
+
+def _edges(graph: Any, kind: str) -> Iterator[tuple[Any, ...]]:
+    """(source, action, target, probability, value). If any edge has a value, each needs one."""
+    valued = any(kind in attributes for *_, attributes in graph.edges(data=True))
+    for source, target, attributes in graph.edges(data=True):
+        edge = f"the edge {source!r} -> {target!r}"
+        if valued and kind not in attributes:
+            raise InputError(f"{edge} has no attribute {kind!r}, as others do; give it one")
+        value = attributes.get(kind, 0)
+        if not (isinstance(value, float | np.floating) and math.isinf(value)):
+            value = _inputs.number(f"the {kind} of {edge}", value)
+        yield *graphs.read_edge(source, target, attributes), value
+
+
+def _endings(
+    node: Hashable, actions: list[Hashable], given: Any, kind: str
+) -> Iterator[tuple[Any, ...]]:
+    """(action, probability, value) at a node of the last layer."""
+    what = f"the {kind} of the node {node!r}"
+    values = given if isinstance(given, list | tuple | np.ndarray) else [given] * len(actions)
+    if len(values) != len(actions):
+        raise InputError(f"{what} must be one number, or one for each of its actions {actions}")
+    for action, value in zip(actions, values, strict=True):
+        lottery = _inputs.floats(what, value if isinstance(value, list | tuple) else [[1, value]])
+        if lottery.shape[1:] != (2,) or np.isnan(lottery).any():
+            raise InputError(f"{what} must hold numbers or lists of [probability, {kind}]")
+        yield from ((action, *outcome) for outcome in lottery.tolist())
+
+
+def _stated_map(graph: Any, kind: str, value: _inputs.Floats) -> RewardMap:
+    if kind != "loss" or value.min() < 0 or value.max() > 1:
+        raise InputError(
+            "a graph with the attribute 'reward_span' must carry a 'loss' in [0, 1]; "
+            "remove 'reward_span' to use other units"
+        )
+    return RewardMap(graph.graph.get("reward_best"), graph.graph["reward_span"])

@@ -1,0 +1,1 @@
+"""Models in tables: text files, workbooks, records and DataFrames."""

@@ -1,0 +1,190 @@
+"""Transition tables: text files, workbooks, records and DataFrames."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from occufrl._inputs import Floats, Integers
+from occufrl.environments import notes
+from occufrl.environments.endings import Ending
+from occufrl.environments.environment import Environment
+from occufrl.environments.labels import Finder, read_labels, twins
+from occufrl.environments.start import read_start
+from occufrl.environments.stationary import Transitions, build, weights_by_layer, with_goal
+from occufrl.environments.tables.cells import read_grid
+from occufrl.environments.tables.columns import Columns, cost_names, cost_role
+from occufrl.environments.tables.rewards import Labelled, read_rewards
+from occufrl.environments.tables.sheets import Sheet, as_rewards, sheet_of
+from occufrl.environments.tables.wide import wide_sheet
+from occufrl.errors import InputError
+from occufrl.models.layout import Layout
+
+_REQUIRED = ("state", "action", "next_state", "probability")
+
+
+def from_table(
+    source: Any,
+    name: str = "table",
+    *,
+    horizon: int | None = None,
+    discount: float | None = None,
+    goal: Any = None,
+    start: Any = None,
+    outcome: Any = None,
+    columns: Any = None,
+    rewards: Any = None,
+    costs: Any = None,
+) -> Environment:
+    """`source` is what `read_grid` takes, and so is `rewards`.
+
+    A cost in the role of the reward is a negative reward. `costs` names columns for budgets.
+    """
+    chosen, names = Columns.of(columns), cost_names(costs)
+    sheet = _read_sheet(source, chosen.with_costs(names), has_rewards=rewards is None)
+    numeric = [r for r in ("probability", "reward", *map(cost_role, names)) if r in sheet.cells]
+    numbers = dict(zip(numeric, sheet.numbers(*numeric), strict=True))
+    probability, spent = numbers["probability"], {one: numbers[cost_role(one)] for one in names}
+    for column, amounts in spent.items():
+        for row in np.flatnonzero(~np.isfinite(amounts))[:1].tolist():
+            sheet.refuse(
+                row, f"the cost in column {column!r} is {amounts[row]:g}; it must be finite"
+            )
+    for row in np.flatnonzero(probability < 0)[:1].tolist():
+        sheet.refuse(row, f"the probability is {probability[row]:g}; it cannot be negative")
+    ends = np.zeros(len(probability), dtype=bool)
+    if "terminated" in sheet.cells:
+        ends = sheet.flags("terminated")
+        sheet = _with_next_states(sheet, ends.tolist())
+    states, (state, next_state) = read_labels(sheet, "state", "next_state")
+    actions, [action] = read_labels(sheet, "action")
+    _refuse_misspellings(sheet, states, state, next_state)
+    keys = {
+        "state": Labelled(states, state),
+        "action": Labelled(actions, action),
+        "next_state": Labelled(states, next_state),
+    }
+    if "outcome" in sheet.cells:
+        outcomes, [codes] = read_labels(sheet, "outcome")
+        keys["outcome"] = Labelled(outcomes, codes)
+    reward = (
+        as_rewards(sheet, numbers["reward"], chosen)
+        if "reward" in numbers
+        else read_rewards(rewards, chosen, sheet, keys)
+    )
+
+    ending = Ending.of(sheet.name, horizon, discount, goal, has_start=start is not None)
+    rows = _rows_of_outcome(sheet, keys.get("outcome"), outcome)
+    states, (state, next_state) = _in_use(states, state[rows], next_state[rows])
+    actions, [action] = _in_use(actions, action[rows])
+    transitions = Transitions(
+        *(state, action, next_state, probability[rows], reward[rows], states, actions),
+        ends=ends[rows] if ends[rows].any() else None,
+        place=lambda entry: sheet.place(int(rows[entry])),
+    )
+    initial = read_start(start, states, sheet.name)
+    spellings = [
+        f"{labels[one]!r} and {labels[other]!r} are different labels"
+        for labels in (actions, states)
+        for one, other in twins(labels)
+    ]
+    try:
+        env = build(transitions, initial, ending, name)
+    except InputError as error:
+        raise InputError(f"{error}. Note that {spellings[0]}") if spellings else error from None
+    if spellings:
+        notes.warn(f"{name}: {spellings[0]}; spell them the same if they are one")
+    # Costs are discounted as rewards are, and stop at a goal.
+    playing = ~with_goal(transitions, initial, goal, name)[1]
+    weights = np.outer(weights_by_layer(ending), playing).reshape(-1, 1) if spent else 1.0
+    means = {
+        one: weights * _pair_means(env, transitions, amounts[rows])
+        for one, amounts in spent.items()
+    }
+    return replace(env, costs=means) if means else env
+
+
+def _pair_means(env: Environment, transitions: Transitions, amounts: Floats) -> Floats:
+    """Σ p·amount for each pair in every layer, and 0 where a pair has no row."""
+    layout: Layout = env.mdp.layout
+    pair = transitions.state.astype(np.int64) * layout.n_actions + transitions.action
+    size = layout.layer_sizes[0] * layout.n_actions
+    mass = np.bincount(pair, transitions.probability, size)
+    total = np.bincount(pair, transitions.probability * amounts, size)
+    means = np.divide(total, mass, out=np.zeros(size), where=mass > 0)
+    tiled: Floats = np.tile(means.reshape(-1, layout.n_actions), (layout.horizon, 1))
+    return tiled * layout.available
+
+
+def _read_sheet(source: Any, columns: Columns, *, has_rewards: bool) -> Sheet:
+    required = [*_REQUIRED, "reward"] if has_rewards else _REQUIRED
+    if not has_rewards and columns.chosen.get("reward") is not None:
+        # That choice is of a column in the table of rewards.
+        columns = replace(
+            columns, chosen={r: c for r, c in columns.chosen.items() if r != "reward"}
+        )
+    grid = read_grid(source, columns)
+    sheet = wide_sheet(grid, columns, required) or sheet_of(
+        grid, columns.candidates(grid.where, grid.header), required
+    )
+    if not has_rewards and "reward" in sheet.cells:
+        raise InputError(
+            f"{sheet.name} has its own column {sheet.titles['reward']!r}; remove it, or leave out "
+            "--rewards (rewards= in Python)"
+        )
+    return sheet
+
+
+def _with_next_states(sheet: Sheet, ends: list[bool]) -> Sheet:
+    """A row that ends the episode need not name a next state."""
+    if isinstance(sheet.cells["next_state"], np.ndarray):
+        return sheet
+    rows = zip(sheet.cells["state"], sheet.cells["next_state"], ends, strict=True)
+    cells = [here if end and not str(there).strip() else there for here, there, end in rows]
+    return sheet.with_column("next_state", sheet.titles["next_state"], cells)
+
+
+def _rows_of_outcome(sheet: Sheet, column: Labelled | None, outcome: Any) -> Integers:
+    if column is None:
+        if outcome is not None:
+            raise InputError(
+                f"{sheet.name} has no column idoutcome, so it holds one model; "
+                "leave out --outcome (outcome= in Python)"
+            )
+        return np.arange(len(sheet.places))
+    labels, codes = column
+    if outcome is None and len(labels) == 1:
+        outcome = labels[0]
+    outcomes = Finder(labels)
+    if outcome is None or (position := outcomes.find(outcome)) is None:
+        problem = f"holds {len(labels)} models" if outcome is None else f"has no model {outcome!r}"
+        raise InputError(
+            f"{sheet.name} {problem} in its column {sheet.titles['outcome']!r}; choose with "
+            f"--outcome (outcome= in Python) from {outcomes.choices(outcome)}"
+        )
+    return np.flatnonzero(codes == position)
+
+
+def _in_use(labels: list[Hashable], *columns: Integers) -> tuple[list[Hashable], list[Integers]]:
+    """The labels that occur in these columns, and the columns renumbered to match."""
+    used = np.zeros(len(labels), dtype=bool)
+    for column in columns:
+        used[column] = True
+    position = np.cumsum(used) - 1
+    return [labels[k] for k in np.flatnonzero(used)], [position[column] for column in columns]
+
+
+def _refuse_misspellings(
+    sheet: Sheet, labels: list[Hashable], state: Integers, next_state: Integers
+) -> None:
+    """A second spelling of a state would quietly become a terminal or an unreachable state."""
+    left, entered = (np.bincount(column, minlength=len(labels)) for column in (state, next_state))
+    for pair in twins(labels):
+        for odd, other in (pair, pair[::-1]):
+            if not (left[odd] and entered[odd]):
+                sheet.refuse(
+                    int(np.argmax((state == odd) | (next_state == odd))),
+                    f"the state {labels[odd]!r} looks like {labels[other]!r}; spell them "
+                    "the same if they are one state, and rename one if they are two",
+                )

@@ -1,0 +1,14 @@
+"""The learners' compiled updates. Numba is imported on first use."""
+
+from typing import TYPE_CHECKING
+
+from occufrl.jit import on_first_use
+
+if TYPE_CHECKING:
+    from occufrl.learners.kernels.simplex import bandit_round as bandit_round
+    from occufrl.learners.kernels.simplex import simplex_step as simplex_step
+    from occufrl.learners.kernels.tuning import control_variate as control_variate
+    from occufrl.learners.kernels.tuning import predict as predict
+    from occufrl.learners.kernels.tuning import shortfall as shortfall
+else:
+    __getattr__ = on_first_use(__name__, "simplex", "tuning")

@@ -1,0 +1,136 @@
+"""The step on each state's simplex, and a whole bandit round."""
+
+import math
+
+from occufrl._inputs import Floats
+from occufrl.jit.compiling import kernel, leaf
+
+# Both Newton iterations are monotone, and end long before this.
+_MAX_STEPS = 200
+
+
+@leaf
+def _inverse_power(excess: float, power: float) -> float:
+    """(1 + excess)^(1/power)."""
+    if power == -1.0:
+        return 1.0 / (1.0 + excess)
+    if power == -0.5:
+        return 1.0 / ((1.0 + excess) * (1.0 + excess))
+    return math.exp(math.log1p(excess) / power)
+
+
+@leaf
+def _barrier_weights(row: Floats, power: float) -> None:
+    """Turn gaps d ≥ 0 into (1 + u + d)^(1/power), with the u that makes their sum S equal 1.
+
+    S^power is concave and increasing in u, so Newton's method rises to the root from u = 0.
+    """
+    level = 0.0
+    for _ in range(_MAX_STEPS):
+        total = fall = 0.0
+        for a in range(row.size):
+            weight = _inverse_power(level + row[a], power)
+            total += weight
+            fall += weight / (1.0 + level + row[a])
+        level += math.expm1(-power * math.log(total)) * total / fall
+        if total - 1.0 < 1e-9:  # so the step just taken leaves an error below rounding
+            break
+    for a in range(row.size):
+        row[a] = _inverse_power(level + row[a], power)
+
+
+@leaf
+def _projected_weights(row: Floats) -> None:
+    """Turn gaps d ≥ 0 into max(0, v − d), with the v that makes their sum 1."""
+    level, support = 1.0, row.size + 1
+    while True:
+        total, count = 1.0, 0
+        for a in range(row.size):
+            if row[a] < level:
+                total += row[a]
+                count += 1
+        if count >= support:
+            break
+        level, support = total / count, count
+    for a in range(row.size):
+        row[a] = max(0.0, level - row[a])
+
+
+@leaf
+def _step(
+    anchor: Floats,
+    total: Floats,
+    rate: float,
+    power: float,
+    coefficient: float,
+    floor: float,
+    policy: Floats,
+) -> bool:
+    for x in range(policy.shape[0]):
+        row, least, choices = policy[x], math.inf, 0
+        for a in range(row.size):
+            row[a] = math.inf
+            if anchor[x, a] < math.inf:
+                row[a] = anchor[x, a] + rate * total[x, a]
+                if not abs(row[a]) < 1e300:
+                    return False
+                least = min(least, row[a])
+                choices += 1
+        for a in range(row.size):
+            gap = (row[a] - least) / coefficient
+            row[a] = math.exp(-gap) if power == 0.0 else abs(power) * gap
+        if power < 0.0:
+            _barrier_weights(row, power)
+        elif power > 0.0:
+            _projected_weights(row)
+        mass = 0.0
+        for a in range(row.size):
+            mass += row[a]
+        scale = (1.0 - choices * floor) / mass
+        for a in range(row.size):
+            row[a] = scale * row[a] + floor if anchor[x, a] < math.inf else 0.0
+    return True
+
+
+@kernel
+def simplex_step(
+    anchor: Floats, total: Floats, rate: float, power: float, coefficient: float, policy: Floats
+) -> bool:
+    """policy(·|x) = argmin_p ⟨p, anchor + rate·total⟩ + Σ φ(p), or False if that cost overflows.
+
+    φ″(p) = coefficient·p^(power − 1), with power ≤ 0 or power = 1. An infinite anchor marks an
+    unavailable action.
+    """
+    return _step(anchor, total, rate, power, coefficient, 0.0, policy)
+
+
+@kernel
+def bandit_round(
+    state: int,
+    action: int,
+    loss: float,
+    contexts: Floats,
+    anchor: Floats,
+    memory: Floats,
+    gamma: float,
+    baseline: float,
+    threshold: float,
+    rate: float,
+    power: float,
+    coefficient: float,
+    floor: float,
+    following: Floats,
+) -> bool:
+    """Add ℓ̂ = (ℓ − B)·1{visited}/(q + γ) + B to the total, and take `simplex_step`.
+
+    `memory` and `following` hold the total and the policy, before and after. B is the baseline
+    where q ≥ threshold, and 0 elsewhere. The new policy is (1 − A·floor)·π + floor.
+    """
+    for x in range(anchor.shape[0]):
+        for a in range(anchor.shape[1]):
+            q = contexts[x] * memory[1, x, a]
+            estimate = baseline if q >= threshold else 0.0
+            if x == state and a == action:
+                estimate += (loss - estimate) / (q + gamma)
+            following[0, x, a] = memory[0, x, a] + estimate
+    return _step(anchor, following[0], rate, power, coefficient, floor, following[1])

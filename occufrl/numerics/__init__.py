@@ -1,0 +1,1 @@
+"""The numerical toolkit: linear solves, line searches and continuation. It knows no MDPs."""

@@ -1,0 +1,152 @@
+"""Passes in which the kernel is chosen from a set: planning and chosen flows."""
+
+import math
+
+import numpy as np
+
+from occufrl._inputs import Floats, Integers
+from occufrl.jit.compiling import kernel, leaf
+from occufrl.jit.vectors import exp_or_zero, fill
+from occufrl.passes.forms import Flat, Network, RowSets
+from occufrl.passes.layered import TINY, expect_next
+from occufrl.passes.rows import cheapest_row
+
+
+@leaf
+def _back_up(
+    net: Network,
+    sets: RowSets | None,
+    h: int,
+    loss: Floats,
+    triple_loss: Floats,
+    policy: Floats,
+    values: Floats,
+    action_values: Floats,
+    rows: Floats,
+    scratch: Floats,
+    order: Integers,
+) -> None:
+    """Q = ℓ + min_p Σ p (ℓ(x,a,x′) + V(x′)) in layer h, then V = Σ π Q, or min Q with no policy.
+
+    An empty loss counts as zero.
+    """
+    first_pair, last_pair = net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]
+    if sets is None:
+        expect_next(net, h, values, action_values)
+    else:
+        for i in range(first_pair, last_pair):
+            first, last = np.int64(net.out_start[i]), np.int64(net.out_start[i + 1])
+            cost = scratch[: last - first]
+            for k in range(cost.size):
+                cost[k] = values[net.out_state[first + k]]
+                cost[k] += triple_loss[first + k] if triple_loss.size else 0.0
+            action_values[i] = cheapest_row(sets, i, first, cost, order, rows[first:last])
+    for x in range(net.layers[h], net.layers[h + 1]):
+        mean, least = 0.0, math.inf
+        for i in range(net.first_pair[x], net.first_pair[x + 1]):
+            action_values[i] += loss[i] if loss.size else 0.0
+            mean += policy[i] * action_values[i] if policy.size else 0.0
+            least = min(least, action_values[i])
+        values[x] = mean if policy.size else least
+
+
+@kernel
+def plan(
+    net: Network, sets: RowSets | None, loss: Floats, triple_loss: Floats, policy: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """V, Q and the rows chosen by the optimistic backward pass. An empty policy means the best."""
+    n_states = net.first_pair.size - 1
+    values, action_values = np.empty(n_states), np.empty(loss.size)
+    rows = np.empty(0 if sets is None else net.out_state.size)
+    scratch, order = np.empty(n_states), np.empty(n_states + 1, np.int64)
+    order[0] = -1
+    for h in range(net.layers.size - 2, -1, -1):
+        _back_up(
+            net, sets, h, loss, triple_loss, policy, values, action_values, rows, scratch, order
+        )
+    return values, action_values, rows
+
+
+@leaf
+def flow_along_rows(
+    net: Network,
+    policy: Floats,
+    log_policy: Floats,
+    rows: Floats,
+    log_rows: Floats,
+    mass: Floats,
+    log_mass: Floats,
+    share: Floats,
+) -> None:
+    """m(x′) = Σ m(x) π(a|x) p(x′|x,a) for chosen rows p, and in `share` each term's part of it.
+
+    A layer in which some m would underflow is summed in logs.
+    """
+    for x in range(net.initial.size):
+        mass[x], log_mass[x] = net.initial[x], math.log(net.initial[x])
+    for h in range(net.layers.size - 2):
+        first_pair, last_pair = net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]
+        transitions = range(net.out_start[first_pair], net.out_start[last_pair])
+        first, last = net.layers[h + 1], net.layers[h + 2]
+        fill(mass[first:last], 0.0)
+        fill(log_mass[first:last], 0.0)
+        for i in range(first_pair, last_pair):
+            for t in range(net.out_start[i], net.out_start[i + 1]):
+                share[t] = mass[net.owner[i]] * policy[i] * rows[t]
+                mass[net.out_state[t]] += share[t]
+        in_logs = False
+        for x in range(first, last):
+            in_logs |= mass[x] < TINY
+        if in_logs:
+            fill(mass[first:last], 0.0)
+            fill(log_mass[first:last], -1e300)
+            for i in range(first_pair, last_pair):
+                for t in range(net.out_start[i], net.out_start[i + 1]):
+                    share[t] = log_mass[net.owner[i]] + log_policy[i] + log_rows[t]
+                    log_mass[net.out_state[t]] = max(log_mass[net.out_state[t]], share[t])
+            for t in transitions:
+                share[t] = exp_or_zero(share[t] - log_mass[net.out_state[t]])
+                mass[net.out_state[t]] += share[t]
+        for t in transitions:
+            share[t] /= mass[net.out_state[t]]
+        for x in range(first, last):
+            log_mass[x] += math.log(mass[x])
+            if in_logs:
+                mass[x] = exp_or_zero(log_mass[x])
+
+
+@kernel
+def least_expectations(net: Network, sets: RowSets | None, values: Floats) -> Floats:
+    """min_p Σ p(x′) values(x′) over each pair's plausible rows."""
+    out = np.empty(net.pairs.size)
+    if sets is None:
+        for h in range(net.layers.size - 1):
+            expect_next(net, h, values, out)
+        return out
+    scratch, row = np.empty(values.size), np.empty(values.size)
+    order = np.empty(values.size + 1, np.int64)
+    order[0] = -1
+    for i in range(out.size):
+        first = np.int64(net.out_start[i])
+        cost = scratch[: net.out_start[i + 1] - first]
+        for k in range(cost.size):
+            cost[k] = values[net.out_state[first + k]]
+        out[i] = cheapest_row(sets, i, first, cost, order, row)
+    return out
+
+
+@kernel
+def implausibility(arrays: Flat, sets: RowSets, log_rows: Floats) -> float:
+    """The largest amount by which a row of exp(log_rows) misses its set or a sum of 1."""
+    net, worst, rows = Network(*arrays), 0.0, np.empty(log_rows.size)
+    for t in range(rows.size):
+        rows[t] = exp_or_zero(log_rows[t])
+    for i in range(net.first_pair[net.layers[-2]]):
+        total = distance = 0.0
+        for t in range(net.out_start[i], net.out_start[i + 1]):
+            total += rows[t]
+            distance += max(0.0, sets.lower[t] - rows[t], rows[t] - sets.upper[t])
+        if total != total:
+            return math.inf
+        worst = max(worst, abs(total - 1), distance - (sets.radius[i] if sets.radius.size else 0.0))
+    return worst

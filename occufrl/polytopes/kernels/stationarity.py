@@ -1,0 +1,242 @@
+"""The passes of the certificate: a policy's own occupancy, and how far it is from stationary."""
+
+import math
+
+import numpy as np
+
+from occufrl._inputs import Floats
+from occufrl.jit.compiling import kernel, leaf
+from occufrl.jit.lanes import any_lane, room, where
+from occufrl.jit.loops import short_range
+from occufrl.jit.vectors import exp_or_zero
+from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, Flat, Network, RowSets
+from occufrl.passes.layered import evaluate_backward, flow_forward, softmax_rows
+from occufrl.passes.optimistic import flow_along_rows
+from occufrl.passes.rows import entropic_row
+
+
+@leaf
+def _normalise(
+    net: Network, log_weights: Floats, policy: Floats, log_policy: Floats, scratch: Floats
+) -> None:
+    """π(·|x) = softmax of the log weights, or uniform where all of them are −∞."""
+    for x in range(scratch.size):
+        first, last = net.first_pair[x], net.first_pair[x + 1]
+        top = -math.inf
+        for i in short_range(first, last):
+            top = max(top, log_weights[i])
+        for i in short_range(first, last):
+            log_policy[i] = where(log_weights[i] == top, 0.0, log_weights[i] - top)
+    softmax_rows(net.first_pair, 0, scratch.size, log_policy, policy, scratch)
+
+
+@leaf
+def _worse(worst: float, error: float) -> float:
+    """The larger of the two, where NaN counts as infinite."""
+    return where(error == error, max(worst, abs(error)), math.inf)
+
+
+@leaf
+def _gap_term(weight: float, error: float) -> float:
+    """A bound on the Fenchel–Young gap of one coordinate: q·κ·ρ²/(1 − ρ), with weight = q·κ.
+
+    ρ is the advantage over κ = qφ″(q). The bound holds when κ is a sum of powers q^p, |p| ≤ 1.
+    """
+    return where(abs(error) < 1, weight * error * error / (1 - abs(error)), math.inf)
+
+
+@leaf
+def _depth(log_q: float) -> float:
+    return max(1.0, log_q * (-1 / DEEP))
+
+
+@leaf
+def _worse_unless_rounding(worst: float, error: float, size: float) -> float:
+    """`_worse`, unless rounding in terms of this total size explains the error."""
+    explained = (abs(error) <= ROUNDING_FLOOR * size) & (size < math.inf)
+    return where(explained, worst, _worse(worst, error))
+
+
+@leaf
+def _at_least_rounding(error: float, value: float) -> float:
+    """The difference of two large Q can round to 0, which must not pass for a small error."""
+    rounding = 1e-16 * abs(value)
+    return where((rounding > abs(error)) & (rounding > 1e-9), rounding, error)
+
+
+@kernel
+def accepts(residual: float, unexplained: float, tolerance: float, floor: float) -> bool:
+    """The test of a step: each pair is within the tolerance, or within its own rounding floor."""
+    return residual <= tolerance or (residual <= floor and unexplained <= tolerance)
+
+
+@kernel
+def advantage_errors(
+    net: Network,
+    cost: Floats,
+    slope: Floats,
+    curvature: Floats,
+    policy: Floats,
+    log_q: Floats,
+    flow: Floats,
+) -> tuple[Floats, float, float, float]:
+    """V under g = cost + slope, max |Q − V| / (qφ″), its unexplained part, and a gap.
+
+    A pair's own terms are Q + V under |cost| + |slope|. The gap is the Lagrangian bound at V.
+    """
+    n_states = net.first_pair.size - 1
+    values, by_pair = room(cost, 1, n_states)[0], room(cost, 3, cost.size)
+    errors, loss, sizes = by_pair[0], by_pair[1], by_pair[2]
+    for i in range(cost.size):
+        loss[i] = cost[i] + slope[i]
+    evaluate_backward(net, policy, loss, values, errors)
+    for x in range(n_states):
+        # Measured from the likeliest action, a large V does not round away the advantages.
+        first, last = net.first_pair[x], net.first_pair[x + 1]
+        top = origin = mean = 0.0
+        for i in short_range(first, last):
+            top, origin = max(top, policy[i]), where(policy[i] > top, errors[i], origin)
+        for i in short_range(first, last):
+            mean += policy[i] * (errors[i] - origin)
+        for i in short_range(first, last):
+            share = 1 / (curvature[i] * _depth(log_q[i]))
+            size = where(policy[i] == top, 0.0, errors[i] * share)
+            errors[i] = _at_least_rounding((errors[i] - origin - mean) * share, size)
+    residual = gap = 0.0
+    for i in range(cost.size):
+        residual = _worse(residual, errors[i])
+        gap += _gap_term(flow[i] * curvature[i], errors[i])
+    if not any_lane(residual > 1e-9):
+        return values, residual, residual, gap
+    state_sizes, unexplained = room(cost, 1, n_states)[0], 0.0
+    for i in range(cost.size):
+        loss[i] = abs(cost[i]) + abs(slope[i])
+    evaluate_backward(net, policy, loss, state_sizes, sizes)
+    for i in range(cost.size):
+        size = (sizes[i] + state_sizes[net.owner[i]]) / (curvature[i] * _depth(log_q[i]))
+        unexplained = _worse_unless_rounding(unexplained, errors[i], size)
+    return values, residual, unexplained, gap
+
+
+@kernel
+def follow(net: Network, log_weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """π, ln π, ln m and q of the policy that is proportional to exp(log_weights)."""
+    by_pair, by_state = (
+        room(log_weights, 3, net.pairs.size),
+        room(log_weights, 2, net.first_pair.size - 1),
+    )
+    policy, log_policy, flow, mass, log_mass = (
+        by_pair[0],
+        by_pair[1],
+        by_pair[2],
+        by_state[0],
+        by_state[1],
+    )
+    share = room(log_weights, 1, net.in_pair.size)[0]
+    _normalise(net, log_weights, policy, log_policy, mass)
+    flow_forward(net, policy, log_policy, mass, log_mass, flow, share)
+    return policy, log_policy, log_mass, flow
+
+
+@kernel
+def follow_rows(
+    net: Network, log_weights: Floats, log_rows: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """As `follow`, along the transition rows exp(log_rows)."""
+    n_states, n_pairs = net.first_pair.size - 1, net.pairs.size
+    policy, log_policy, flow = np.empty(n_pairs), np.empty(n_pairs), np.empty(n_pairs)
+    mass, log_mass = np.empty(n_states), np.empty(n_states)
+    rows, share = np.empty(log_rows.size), np.empty(log_rows.size)
+    for t in range(rows.size):
+        rows[t] = exp_or_zero(log_rows[t])
+    _normalise(net, log_weights, policy, log_policy, mass)
+    flow_along_rows(net, policy, log_policy, rows, log_rows, mass, log_mass, share)
+    for i in range(n_pairs):
+        flow[i] = mass[net.owner[i]] * policy[i]
+    return policy, log_policy, log_mass, flow
+
+
+@kernel
+def certify_powers(
+    arrays: Flat, cost: Floats, exponents: Floats, coefficients: Floats, log_weights: Floats
+) -> tuple[Floats, Floats, Floats, Floats, Floats, float, float, float]:
+    """What `follow` gives, and then what `advantage_errors` does, for qφ″(q) = Σ c·q^p."""
+    net = Network(*arrays)
+    policy, log_policy, log_mass, flow = follow(net, log_weights)
+    by_pair = room(cost, 3, cost.size)
+    slope, curvature, log_q = by_pair[0], by_pair[1], by_pair[2]
+    for i in range(cost.size):
+        log_q[i] = log_mass[net.owner[i]] + log_policy[i]
+        slope[i], curvature[i] = 0.0, 0.0
+    stride = 1 if coefficients.shape[1] > 1 else 0
+    for k in range(exponents.size):
+        power, weights = exponents[k], coefficients[k]
+        for i in range(cost.size if power == 0.0 else 0):
+            slope[i] += weights[i * stride] * (1 + log_q[i])
+            curvature[i] += weights[i * stride]
+        for i in range(cost.size if power != 0.0 else 0):
+            weight = weights[i * stride]
+            term = weight * exp_or_zero(power * log_q[i]) if weight > 0.0 else 0.0
+            slope[i] += term / power
+            curvature[i] += term
+    values, residual, unexplained, gap = advantage_errors(
+        net, cost, slope, curvature, policy, log_q, flow
+    )
+    return policy, log_policy, log_mass, flow, values, residual, unexplained, gap
+
+
+@kernel
+def certify_triples(
+    arrays: Flat, sets: RowSets, cost: Floats, log_weights: Floats, log_rows: Floats
+) -> tuple[Floats, Floats, Floats, Floats, Floats, float, float, float]:
+    """As `certify_powers`, for Shannon on triples.
+
+    With w = cost + V(x′), a pair has Q = 1 + ln q + Σ p (w + ln p), and its best row p* has the
+    value Q* ≤ Q. The residual is the largest |Q* − V| or |ln p − ln p*|. The gap adds Σ q (Q − Q*)
+    to the Lagrangian bound for Q*.
+    """
+    net = Network(*arrays)
+    policy, log_policy, log_mass, flow = follow_rows(net, log_weights, log_rows)
+    n_states = log_mass.size
+    values, best = np.empty(n_states), np.empty(policy.size)
+    scratch, row, log_row = np.empty(n_states), np.empty(n_states), np.empty(n_states)
+    group = np.empty(n_states, np.int8)
+    state_sizes, sizes = np.zeros(n_states), np.empty(policy.size)
+    residual = unexplained = gap = 0.0
+    for x in range(n_states - 1, -1, -1):
+        values[x] = 0.0
+        for i in range(net.first_pair[x], net.first_pair[x + 1]):
+            first, log_q = np.int64(net.out_start[i]), log_mass[x] + log_policy[i]
+            row_cost = scratch[: net.out_start[i + 1] - first]
+            if row_cost.size:
+                for k in range(row_cost.size):
+                    row_cost[k] = cost[first + k] + values[net.out_state[first + k]]
+                best[i] = entropic_row(sets, i, first, row_cost, group, row, log_row)
+                excess = sizes[i] = 0.0
+                for k in range(row_cost.size):
+                    size = abs(cost[first + k]) + state_sizes[net.out_state[first + k]]
+                    sizes[i] += row[k] * size
+                for k in range(row_cost.size):
+                    error, depth = log_rows[first + k] - log_row[k], _depth(log_q + log_row[k])
+                    size = sizes[i] + abs(cost[first + k]) + state_sizes[net.out_state[first + k]]
+                    residual = _worse(residual, error / depth)
+                    unexplained = _worse_unless_rounding(unexplained, error / depth, size / depth)
+                    given = exp_or_zero(log_rows[first + k])
+                    excess += given * error + (given - row[k]) * (
+                        row_cost[k] + log_row[k] - best[i]
+                    )
+                gap += flow[i] * max(0.0, excess)
+            else:
+                best[i] = cost[cost.size - policy.size + i]
+                sizes[i] = abs(best[i])
+            best[i], sizes[i] = best[i] + (1 + log_q), sizes[i] + (1 - log_q)
+            values[x] += policy[i] * best[i]
+            state_sizes[x] += policy[i] * sizes[i]
+        for i in range(net.first_pair[x], net.first_pair[x + 1]):
+            depth = _depth(log_mass[x] + log_policy[i])
+            error, size = (best[i] - values[x]) / depth, (sizes[i] + state_sizes[x]) / depth
+            error = _at_least_rounding(error, best[i] / depth if policy[i] < 1.0 else 0.0)
+            residual = _worse(residual, error)
+            unexplained = _worse_unless_rounding(unexplained, error, size)
+            gap += _gap_term(flow[i], error)
+    return policy, log_policy, log_mass, flow, values, residual, unexplained, gap

@@ -1,0 +1,121 @@
+"""The conditions of a step, linearised, and solved by GMRES on a layered network."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from occufrl._inputs import Floats, Integers
+from occufrl.jit.compiling import kernel, leaf
+from occufrl.jit.vectors import add_multiple, dot, fill
+from occufrl.passes.forms import Flat, Network
+from occufrl.passes.layered import expect_next
+
+
+class _Terms(NamedTuple):
+    """The fields of `occufrl.solving.factorising.Linearised`."""
+
+    policy: Floats
+    softness: Floats
+    coupling: Floats
+    rows: Floats
+    shares: Floats
+    groups: Integers
+    row_softness: float
+
+
+@leaf
+def _move_row(net: Network, terms: _Terms, i: int, values: Floats, rows: Floats) -> float:
+    """Σ p dv, and in `rows` d ln p = row_softness·(the mean of dv in the entry's group − dv)."""
+    entries = range(net.out_start[i], net.out_start[i + 1])
+    total = first = second = 0.0
+    first_mass = second_mass = 1e-300
+    for t in entries:
+        entry, onward = terms.rows[t], values[net.out_state[t]]
+        total += entry * onward
+        if terms.groups[t] == 1:
+            first, first_mass = first + entry * onward, first_mass + entry
+        elif terms.groups[t] == 2:
+            second, second_mass = second + entry * onward, second_mass + entry
+    first, second = first / first_mass, second / second_mass
+    for t in entries:
+        mean = first if terms.groups[t] == 1 else second
+        rows[t] = (terms.groups[t] > 0) * terms.row_softness * (mean - values[net.out_state[t]])
+    return total
+
+
+@leaf
+def _sweep(
+    net: Network,
+    terms: _Terms,
+    cost: Floats,
+    du: Floats,
+    change: Floats,
+    values: Floats,
+    rows: Floats,
+    masses: Floats,
+) -> None:
+    """Backward, dv and d ln π = s (dv − dQ − c·du) with Σ π d ln π = 0; then d ln m, forward."""
+    for h in range(net.layers.size - 2, -1, -1):
+        if not rows.size:
+            expect_next(net, h, values, change)
+        for x in range(net.layers[h], net.layers[h + 1]):
+            total = weight = 0.0
+            for i in range(net.first_pair[x], net.first_pair[x + 1]):
+                if rows.size:
+                    change[i] = _move_row(net, terms, i, values, rows)
+                change[i] += terms.coupling[i] * du[x] + (cost[i] if cost.size else 0.0)
+                part = terms.policy[i] * terms.softness[i]
+                total, weight = total + part * change[i], weight + part
+            values[x] = total = total / weight
+            for i in range(net.first_pair[x], net.first_pair[x + 1]):
+                change[i] = terms.softness[i] * (total - change[i])
+    fill(masses, 0.0)
+    for i in range(change.size):
+        leaving = masses[net.owner[i]] + change[i]
+        for t in range(net.out_start[i], net.out_start[i + 1]):
+            masses[net.out_state[t]] += terms.shares[t] * (leaving + (rows[t] if rows.size else 0))
+
+
+@kernel
+def respond(
+    arrays: Flat, fields: Flat, cost: Floats, accuracy: float, limit: int
+) -> tuple[Floats, Floats, Floats, Floats, bool]:
+    """d ln π, d ln m, dv and d ln p for a change of the cost, and whether du = d ln m was met."""
+    net, terms = Network(*arrays), _Terms(*fields)
+    n_states = net.first_pair.size - 1
+    change, rows = np.empty(cost.size), np.empty(terms.groups.size)
+    values, du, masses = np.empty(n_states), np.empty(n_states), np.empty(n_states)
+    basis, columns = np.empty((limit + 1, n_states)), np.empty((limit, limit + 1))
+    cosines, sines, right = np.empty(limit), np.empty(limit), np.empty(limit + 1)
+    fill(du, 0.0)
+    _sweep(net, terms, cost, du, change, values, rows, basis[0])
+    length = right[0] = math.sqrt(dot(basis[0], basis[0]))
+    goal, size = accuracy * length, 0
+    while size < limit and abs(right[size]) > goal:
+        vector, following, column = basis[size], basis[size + 1], columns[size]
+        for x in range(n_states):
+            vector[x] /= length
+        _sweep(net, terms, cost[:0], vector, change, values, rows, masses)
+        for x in range(n_states):
+            following[x] = vector[x] - masses[x]
+        for j in range(size + 1):
+            column[j] = dot(following, basis[j])
+            add_multiple(following, -column[j], basis[j])
+        length = math.sqrt(dot(following, following))
+        for j in range(size):
+            upper, lower = column[j], column[j + 1]
+            column[j] = cosines[j] * upper + sines[j] * lower
+            column[j + 1] = cosines[j] * lower - sines[j] * upper
+        diagonal = math.hypot(column[size], length)
+        cosines[size], sines[size] = column[size] / diagonal, length / diagonal
+        column[size], right[size + 1] = diagonal, -sines[size] * right[size]
+        right[size] *= cosines[size]
+        size += 1
+    met = abs(right[size]) <= goal
+    for j in range(size - 1, -1, -1):
+        right[j] /= columns[j, j]
+        add_multiple(right[:j], -right[j], columns[j])
+        add_multiple(du, right[j], basis[j])
+    _sweep(net, terms, cost, du, change, values, rows, masses)
+    return change, masses, values, rows, met

@@ -1,1 +1,0 @@
-"""A released path. The step on pairs is in `occufrl_solvers.smoothing`."""
