@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from occufrl.errors import InputError, SolverError
 from occufrl.polytopes import kernels
 from occufrl.polytopes.base import NOTHING, Polytope
-from occufrl.polytopes.geometry.points import Certificate
+from occufrl.polytopes.geometry.points import Answer, Certificate
 from occufrl.regularizers import SHANNON, Regularizer
 from occufrl.solving.budget import Budget
 from occufrl.solving.certificate import certify, has_residual
@@ -128,7 +128,7 @@ def _solve_with(
             found = certify(problem, answer)
             error = _error(problem, found, criterion)
             if _accepted(problem, found, criterion, error):
-                step = _step(problem, found, answer.iterations, solver)
+                step = _step(problem, found, answer, solver)
                 if criterion == "residual" and error > _DOUBTFUL and problem.tol is None:
                     warnings.warn(_ROUNDED, stacklevel=4)
                 return _warned(problem, step) if standing_in else step
@@ -140,7 +140,7 @@ def _solve_with(
                 and (second_best is None or error < (second_best.residual or math.inf))
                 and _error(problem, found, "gap") <= problem.tolerance("gap")
             ):
-                second_best = _step(problem, found, answer.iterations, solver)
+                second_best = _step(problem, found, answer, solver)
     except SolverError as error:
         outcome = f"{outcome}, and {error}" if closest < math.inf else str(error)
     if second_best is not None:
@@ -164,10 +164,11 @@ def _accepted(problem: Problem, found: Certificate, criterion: Criterion, error:
     return kernels.accepts(error, found.unexplained, tolerance, problem.rounding_floor())
 
 
-def _step(problem: Problem, found: Certificate, iterations: int, solver: Solver) -> Step:
+def _step(problem: Problem, found: Certificate, answer: Answer, solver: Solver) -> Step:
     units = NOTHING if problem.budgets is None else problem.budgets.units
+    figures = found.point, found.gap, found.residual, found.violation, answer.iterations
     return Step(
-        problem.polytope, *found[:4], iterations, solver.name, problem.shift, units, problem
+        problem.polytope, *figures, solver.name, problem.shift, units, problem, answer.method
     )
 
 

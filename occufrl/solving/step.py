@@ -32,6 +32,7 @@ class Step:
     `gap` bounds how far ⟨ηL, q⟩ + ψ(q) is above its minimum. `residual` is the largest relative
     error of stationarity over the reachable pairs, or None where that has no meaning.
     `violation` is the largest overrun of a side constraint; a budget's is a share of its limit.
+    `method` says which of the solver's methods answered.
     """
 
     polytope: Polytope
@@ -41,6 +42,7 @@ class Step:
     violation: float
     iterations: int
     solver: str
+    method: str
     _shift: Floats
     _budget_units: Floats
 
@@ -56,6 +58,7 @@ class Step:
         shift: Floats,
         budget_units: Floats = NOTHING,
         problem: Problem | None = None,
+        method: str = "",
     ) -> None:
         vars(self).update(
             polytope=polytope,
@@ -65,6 +68,7 @@ class Step:
             violation=violation,
             iterations=iterations,
             solver=solver,
+            method=method or solver,
             _shift=shift,
             _budget_units=budget_units,
             _solved=None if problem is None else (problem, point),
@@ -108,7 +112,8 @@ class Step:
         """Everything but the polytope, as arrays, numbers and text."""
         figures = {name: value for name in _FIGURES if (value := getattr(self, name)) is not None}
         arrays = dict(zip(_ARRAYS, self.point, strict=True))
-        return arrays | figures | {"shift": self._shift, "units": self._budget_units}
+        own = {"shift": self._shift, "units": self._budget_units, "method": self.method}
+        return arrays | figures | own
 
     @classmethod
     def restored(cls, polytope: Polytope, state: dict[str, Any]) -> "Step":
@@ -119,7 +124,8 @@ class Step:
             raise InputError("the saved step belongs to another model")
         figures = {name: np.asarray(state.get(name)).item() for name in _FIGURES}
         shift, units = np.array(state["shift"]), np.array(state["units"])
-        return cls(polytope, point, **figures, shift=shift, budget_units=units)
+        method = str(state.get("method", ""))  # which earlier releases did not store
+        return cls(polytope, point, **figures, shift=shift, budget_units=units, method=method)
 
     def _within(self, polytope: Polytope) -> "Step":
         """This step, which forbade some actions, as a step of the whole polytope."""

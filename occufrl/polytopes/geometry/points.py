@@ -20,6 +20,7 @@ class Answer(NamedTuple):
     log_transitions: Floats | None = None  # on the network's transitions, if the kernel is chosen
     budget_multipliers: Floats | None = None
     slopes: Floats | None = None  # the dual's value of φ′(z); only the gap on triples needs it
+    method: str = ""  # which of the solver's methods this came from, if it has several
 
 
 class Point(NamedTuple):
