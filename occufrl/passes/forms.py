@@ -112,6 +112,11 @@ class RowSets(NamedTuple):
     upper: Floats
     radius: Floats
 
+    @property
+    def is_ball(self) -> bool:
+        """Whether the sets are L1 balls, and not boxes."""
+        return self.radius.size > 0
+
 
 class World(NamedTuple):
     """The true model, as the simulator draws from it. The last four are an `Outcomes`."""

@@ -9,7 +9,7 @@ from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.vectors import exp_or_zero, fill
 from occufrl.passes.forms import Flat, Network, RowSets
 from occufrl.passes.layered import TINY, expect_next
-from occufrl.passes.rows import cheapest_row
+from occufrl.passes.rows import cheapest_row, is_ball
 
 
 @leaf
@@ -148,5 +148,5 @@ def implausibility(arrays: Flat, sets: RowSets, log_rows: Floats) -> float:
             distance += max(0.0, sets.lower[t] - rows[t], rows[t] - sets.upper[t])
         if total != total:
             return math.inf
-        worst = max(worst, abs(total - 1), distance - (sets.radius[i] if sets.radius.size else 0.0))
+        worst = max(worst, abs(total - 1), distance - (sets.radius[i] if is_ball(sets) else 0.0))
     return worst

@@ -14,6 +14,12 @@ CLIPPED, FREE, LOWERED = 0, 1, 2
 _ROUNDING = 2e-16
 
 
+@inlined
+def is_ball(sets: RowSets) -> bool:
+    """`RowSets.is_ball`, since compiled code cannot call a property."""
+    return sets.radius.size > 0
+
+
 @leaf
 def _sort(keys: Floats, order: Integers) -> None:
     """Shell sort of `order[1:]` by key. `order[0]` is the length of the last sort.
@@ -65,7 +71,7 @@ def cheapest_row(
     for k in range(size):
         row[k] = sets.lower[first + k]
         spare -= row[k]
-    if sets.radius.size == 0:
+    if not is_ball(sets):
         for rank in range(1, size + 1):
             k = order[rank]
             added = max(0.0, min(spare, sets.upper[first + k] - row[k]))
@@ -177,7 +183,7 @@ def entropic_row(
         spare -= lower[k]
     # Where some bounds add up to exactly the mass to be shared, a whole range of factors fits to
     # rounding, and tiny entries would depend on that rounding. Aiming just off picks one end.
-    if sets.radius.size == 0:
+    if not is_ball(sets):
         spare -= min(max(spare, 0.0) / 2, rounding)
         _clip_softmin(cost, lower, upper, spare, FREE, group, row, log_row)
     elif sets.radius[pair] == 0.0:

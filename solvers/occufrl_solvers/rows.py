@@ -40,7 +40,7 @@ def entropic_rows(
         highest = 1 - np.minimum.reduceat(log_weight, starts)
         return increasing_root(miss, np.full(len(starts), -40.0), highest)[row] + log_weight
 
-    if not len(sets.radius):
+    if not sets.is_ball:
         return scaled(log_lower, log_upper, _WHOLE).clip(log_lower, log_upper)
     half = sets.radius[pairs] / 2
     distance = np.add.reduceat(np.abs(np.exp(log_weight) - sets.lower[moves]), starts)

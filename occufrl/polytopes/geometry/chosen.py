@@ -31,7 +31,7 @@ class ChosenKernel(Geometry):
         log_rows, (lower, upper, radius) = point.log_transitions, self.sets
         with np.errstate(divide="ignore"):
             above, below = log_rows > np.log(lower) + _PEGGED, log_rows < np.log(upper) - _PEGGED
-        if not len(radius):
+        if not self.sets.is_ball:
             return log_rows, (above & below).astype(np.int8)
         sources = self.network.sources()
         distance = np.bincount(sources, np.abs(np.exp(log_rows) - lower), len(radius))

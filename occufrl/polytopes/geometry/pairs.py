@@ -40,7 +40,7 @@ class Pairs(ChosenKernel):
     def rescaled(self, cost: Floats, powers: Powers) -> Rescaled | None:
         """The step in units of the likeliest plausible path, unless that changes nothing."""
         net, (_, upper, radius) = self.network, self.sets
-        most = (upper + radius[net.sources()] / 2).clip(max=1) if len(radius) else upper
+        most = (upper + radius[net.sources()] / 2).clip(max=1) if self.sets.is_ball else upper
         return rescaled_values(net._replace(out_probability=most), cost, powers)
 
     def measure(self, cost: Floats, regularizer: Regularizer, answer: Answer) -> Certificate:

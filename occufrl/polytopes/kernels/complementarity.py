@@ -9,7 +9,7 @@ from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import inlined, kernel, leaf
 from occufrl.jit.vectors import exp_or_zero
 from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, ROW_ROUNDING, Flat, Network, RowSets
-from occufrl.passes.rows import cheapest_row, missing_mass
+from occufrl.passes.rows import cheapest_row, is_ball, missing_mass
 
 # Whether rounding explains an error is not asked below this.
 _SMALL = 1e-9
@@ -215,7 +215,7 @@ def certify_pairs(
                 claim += p * next_witness[k]
             onward[i], sizes[i], claimed[i] = value, size, claim
             least[i] = cheapest_row(sets, i, first, next_witness, order, work[9])
-            lower, radius = sets.lower[first:last], sets.radius[i] if sets.radius.size else 0.0
+            lower, radius = sets.lower[first:last], sets.radius[i] if is_ball(sets) else 0.0
             _find_capacities(lower, sets.upper[first:last], radius, row, pools.log_q[i], worst)
             takers = _check_plain_mass(row, pools.log_q[i], pools.scales[i], worst)
             if takers[0] >= 0:

@@ -5,6 +5,7 @@ import numpy as np
 from occufrl._inputs import Integers
 from occufrl.jit.compiling import inlined, kernel
 from occufrl.passes.forms import Network, RowSets
+from occufrl.passes.rows import is_ball
 
 
 @inlined
@@ -13,9 +14,9 @@ def _same_set(net: Network, sets: RowSets, i: int, j: int) -> bool:
     size = np.uint64(net.out_start[i + 1]) - mine
     if np.uint64(net.out_start[j + 1]) - theirs != size:
         return False
-    if sets.radius.size and sets.radius[i] != sets.radius[j]:
+    if is_ball(sets) and sets.radius[i] != sets.radius[j]:
         return False
-    vacuous = sets.radius.size > 0 and sets.radius[i] >= 2.0
+    vacuous = is_ball(sets) and sets.radius[i] >= 2.0
     if size and not vacuous and sets.upper[mine] != sets.upper[theirs]:
         return False
     differences = 0

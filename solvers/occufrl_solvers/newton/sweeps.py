@@ -20,7 +20,7 @@ from occufrl.passes.layered import (
     log_inflow,
 )
 from occufrl.passes.optimistic import flow_along_rows
-from occufrl.passes.rows import CLIPPED, FREE, LOWERED, entropic_row
+from occufrl.passes.rows import CLIPPED, FREE, LOWERED, entropic_row, is_ball
 from occufrl.solving import Floats, Network, RowSets
 from occufrl_solvers.newton.memory import Work
 from occufrl_solvers.newton.states import power_layer, softmin_layer, sum_layer
@@ -98,7 +98,7 @@ def sweep_triples(net: Network, sets: RowSets, cost: Floats, u: Floats, work: Wo
                 continue
             group, row, log_row = work.group[first:], work.rows[first:], work.log_rows[first:]
             value = math.nan
-            if sets.radius.size == 0:
+            if not is_ball(sets):
                 value = _with_last_pegs(sets, first, last, row_cost, work)
             if math.isnan(value):
                 value = entropic_row(sets, i, first, row_cost[first:last], group, row, log_row)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from occufrl.jit.compiling import kernel, leaf
-from occufrl.passes.rows import missing_mass
+from occufrl.passes.rows import is_ball, missing_mass
 from occufrl.solving import Floats, Integers, Network, RowSets
 
 # Room below this is left unused, so that the fullest entry of a room never underflows.
@@ -65,7 +65,7 @@ def find_rooms(net: Network, sets: RowSets, leader: Integers) -> Rooms:
     A ball of radius 2ρ is {0 ≤ y ≤ centre, Σ y = 1 − ρ} + {y ≥ 0, Σ y = ρ}: it takes ρ away from
     the centre and puts it anywhere. Only a pair that is its own `leader` gets rooms and a base.
     """
-    n_pairs, n_moves, copies = net.pairs.size, net.out_state.size, 2 if sets.radius.size else 1
+    n_pairs, n_moves, copies = net.pairs.size, net.out_state.size, 2 if is_ball(sets) else 1
     rooms = Rooms(
         np.empty(n_moves),
         np.empty(n_pairs + 1, np.uint32),
