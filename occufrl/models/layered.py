@@ -150,6 +150,10 @@ class LayeredMDP:
             "transitions": self._kernel.nnz,
         }
 
+    def _ending(self) -> str:
+        """What ends an episode, in words."""
+        return f"horizon {self.horizon}"
+
     def __repr__(self) -> str:
         return (
             f"LayeredMDP(horizon={self.horizon}, n_states={self.n_states}, "
@@ -227,6 +231,10 @@ class LayeredMDP:
         best = action_values.argmin(axis=1)
         return np.array(np.arange(self.n_actions) == best[:, None], dtype=np.float64)
 
+    def _best_from_start(self, losses: Floats) -> Floats:
+        """A best policy, which need be so only at the states that an episode can reach."""
+        return self.best_policy(losses)
+
     def _bellman(self, policy: ArrayLike | None, losses: ArrayLike) -> tuple[Floats, Floats]:
         # Unlike the compiled passes, this one covers the unreachable states too.
         layout = self.layout
@@ -251,13 +259,12 @@ class LayeredMDP:
 MDP = LayeredMDP | StationaryMDP
 
 
-def require_any_mdp(mdp: object) -> None:
-    if not isinstance(mdp, StationaryMDP):
-        require_mdp(mdp)
+def require_any_mdp(mdp: object) -> MDP:
+    if not isinstance(mdp, MDP):
+        raise InputError(f"mdp must be a LayeredMDP, such as env.mdp, not {type(mdp).__name__}")
+    return mdp
 
 
 def require_mdp(mdp: object) -> None:
-    if isinstance(mdp, StationaryMDP):
+    if require_any_mdp(mdp).layout.has_cycles:
         raise InputError(NEEDS_HORIZON)
-    if not isinstance(mdp, LayeredMDP):
-        raise InputError(f"mdp must be a LayeredMDP, such as env.mdp, not {type(mdp).__name__}")

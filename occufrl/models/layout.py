@@ -34,6 +34,11 @@ class Layout:
     action_labels: Sequence[Hashable]
     stationary: bool = False
 
+    # What ends an episode. On layers, the last layer does.
+    has_cycles = False  # whether there is one layer, to which the transitions return
+    discount = 1.0
+    average = False  # whether the walk never ends, so that losses count per step
+
     def __init__(
         self,
         layer_sizes: Iterable[int],
@@ -78,6 +83,11 @@ class Layout:
     def state_layers(self) -> Integers:
         """The layer of each state, counted from 0."""
         return frozen(np.repeat(np.arange(self.horizon), self.layer_sizes))
+
+    @cached_property
+    def at_goal(self) -> Booleans:
+        """The states at which an episode ends. Layers have none."""
+        return frozen(np.zeros(self.n_states, dtype=bool))
 
     @cached_property
     def uniform_policy(self) -> Floats:

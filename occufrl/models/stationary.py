@@ -36,8 +36,7 @@ class _NoHorizon(InputError, AttributeError):
 class StationaryLayout(Layout):
     """One layer, to which the transitions return, and what ends an episode."""
 
-    discount: float
-    at_goal: Booleans
+    has_cycles = True
 
     def describe(self, state: int, action: int | None = None) -> str:
         """A state, or a pair, in the user's labels."""

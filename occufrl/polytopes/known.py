@@ -10,7 +10,7 @@ from occufrl._inputs import Booleans, Floats, cached, frozen
 from occufrl.errors import InputError
 from occufrl.jit.lanes import WIDTH
 from occufrl.models import layers as _layers
-from occufrl.models.layered import LayeredMDP, require_mdp
+from occufrl.models.layered import LayeredMDP, require_any_mdp, require_mdp
 from occufrl.models.layout import Layout
 from occufrl.models.repetition import RepeatedKernel
 from occufrl.models.stationary import StationaryMDP
@@ -25,7 +25,7 @@ class OccupancyPolytope(Polytope):
     mdp: LayeredMDP
 
     def __new__(cls, mdp: object = None, *args: Any, **kwargs: Any) -> "OccupancyPolytope":
-        if cls is OccupancyPolytope and isinstance(mdp, StationaryMDP):
+        if cls is OccupancyPolytope and mdp is not None and require_any_mdp(mdp).layout.has_cycles:
             from occufrl.polytopes.cyclic import CyclicPolytope
 
             return super().__new__(CyclicPolytope)
