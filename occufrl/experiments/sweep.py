@@ -18,7 +18,7 @@ from occufrl.experiments import grid, notes, tuning, workers
 from occufrl.experiments.playing import Experiment, rehearse
 from occufrl.experiments.results import Comparison, write_tables
 from occufrl.experiments.running import Runner, interruptible
-from occufrl.models.layered import MDP, LayeredMDP
+from occufrl.models.layered import MDP
 from occufrl.plots import figures
 from occufrl.solving import Budget
 from occufrl.storage.fingerprint import fingerprint
@@ -187,7 +187,7 @@ def _arena(source: Any, adversary: Any, episodes: int) -> tuple[Any, Any, Manife
         adversary = as_adversary(adversary, mdp.layout.shape)
     about = {
         "source": env.name if env else "model",
-        "horizon": mdp.horizon if isinstance(mdp, LayeredMDP) else f"∞ ({mdp._ending()})",
+        "horizon": f"∞ ({mdp._ending()})" if mdp.layout.has_cycles else mdp.layout.horizon,
         "model": fingerprint(mdp),
         "adversary": shown,
         "losses": fingerprint(adversary),

@@ -12,7 +12,6 @@ from occufrl._inputs import Floats, Integers, frozen
 from occufrl.errors import InputError
 from occufrl.models.layout import Layout
 from occufrl.models.repetition import RepeatedKernel
-from occufrl.models.stationary import StationaryLayout
 
 _LOSS_RULE = "a learner observes losses in [0, 1]"
 
@@ -84,8 +83,9 @@ class Episode:
         """This episode, provided that a model with this layout and kernel can produce it."""
         if self.__dict__["_valid_for"] is layout:
             return self
-        cyclic = isinstance(layout, StationaryLayout)
-        steps, unit = (self.states.size, "steps") if cyclic else (layout.horizon, "layers")
+        steps, unit = (
+            (self.states.size, "steps") if layout.has_cycles else (layout.horizon, "layers")
+        )
         for name in ("states", "actions", "losses"):
             if (shape := getattr(self, name).shape) != (steps,):
                 raise InputError(
@@ -99,7 +99,7 @@ class Episode:
                 f"the episode's action {actions[h]} at step {h} is not one of 0 to "
                 f"{layout.n_actions - 1}"
             )
-        if steps and not layout.initial[states[0]]:
+        if steps and not layout.average and not layout.initial[states[0]]:
             raise InputError(f"no episode can start in {layout.describe(states[0])}")
         for h in np.flatnonzero(~layout.available[states, actions])[:1]:
             raise InputError(
@@ -126,11 +126,11 @@ class Episode:
         if kernel is not None:
             if steps:
                 episode._entries_in(layout, kernel)
-            if isinstance(layout, StationaryLayout):
+            if layout.has_cycles and not layout.average:
                 episode._check_end(layout, kernel)
         return episode
 
-    def _check_end(self, layout: StationaryLayout, kernel: Any) -> None:
+    def _check_end(self, layout: Layout, kernel: Any) -> None:
         """An episode that was cut short would bias every estimate."""
         last = layout.initial
         if len(self.states):
@@ -185,7 +185,7 @@ def loss_table(layout: Layout, values: ArrayLike, name: str) -> Floats:
 
 
 def _check_states(layout: Layout, states: Integers) -> None:
-    if isinstance(layout, StationaryLayout):
+    if layout.has_cycles:
         for h in np.flatnonzero(~np.isin(states, np.flatnonzero(~layout.at_goal)))[:1]:
             raise InputError(
                 f"the episode's state {states[h]} at step {h} must be a row index below "

@@ -10,13 +10,10 @@ from occufrl.learners.base import Learner
 from occufrl.models.layered import MDP, require_any_mdp
 from occufrl.models.layout import Layout
 from occufrl.models.repetition import RepeatedKernel
-from occufrl.models.stationary import StationaryLayout
 
 
-def _ending(layout: Layout) -> tuple[float, bytes] | None:
-    if isinstance(layout, StationaryLayout):
-        return layout.discount, layout.at_goal.tobytes()
-    return None
+def _ending(layout: Layout) -> tuple[object, ...]:
+    return layout.has_cycles, layout.average, layout.discount, layout.at_goal.tobytes()
 
 
 def _same_moves(one: MDP, other: MDP) -> bool:

@@ -3,21 +3,18 @@
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from occufrl import _inputs, _interrupts, passes
+from occufrl import _inputs, _interrupts
 from occufrl._inputs import Floats, Seed, frozen
-from occufrl.environments.environment import Environment, Outcomes
+from occufrl.environments.environment import Environment
 from occufrl.errors import InputError
 from occufrl.learners.base import NO_CYCLES, Learner, State, nested, part_of
 from occufrl.learners.feedback import Walk
 from occufrl.models.layered import MDP
-from occufrl.models.stationary import StationaryMDP
-from occufrl.passes.forms import Network, Stretch, World
-from occufrl.polytopes import OccupancyPolytope
+from occufrl.passes.forms import Network, Stretch
 from occufrl.polytopes.budgets import Budget, as_budgets, cost_tables
 from occufrl.progress import progress_bar
 from occufrl.simulation.delivery import Delay, Delivery, as_delay
@@ -37,8 +34,7 @@ from occufrl.simulation.recorders import (
 )
 from occufrl.simulation.results import Curve, Run
 from occufrl.simulation.roaming import Roaming
-
-_FLOAT = np.dtype(np.float64)
+from occufrl.simulation.world import LayeredWorld, World
 
 
 def run(
@@ -91,13 +87,9 @@ class Simulation:
         check_fit(learner, mdp, adversary)
         self.learner, self.mdp = learner, mdp
         self.episodes, self.played = _inputs.count("episodes", episodes), 0
-        self._draws = Draws(mdp.layout, adversary, self.episodes, seed)
-        own_outcomes = adversary.outcomes if isinstance(adversary, Environment) else None
-        layout = mdp.layout
-        outcomes = own_outcomes or Outcomes.of_model(mdp)
-        self._world = World(layout.offsets, layout.initial, *outcomes)
-        self._roaming = Roaming(mdp, outcomes) if isinstance(mdp, StationaryMDP) else None
-        self._polytope, self._total_table = OccupancyPolytope(mdp), np.zeros(layout.shape)
+        self._world, layout = _world_of(mdp, learner, adversary), mdp.layout
+        self._draws = Draws(self._world.loss_layout, adversary, self.episodes, seed)
+        self._total_table = np.zeros(self._world.loss_layout.shape)
         self._expected_loss = self._total_loss = self._seconds = 0.0
         budgets = learner._budgets if constraints is None else as_budgets(constraints)
         self._regret_curve, self._coverage = Regret(), Coverage(mdp)
@@ -106,14 +98,14 @@ class Simulation:
         self._watchers = [watch for one in self._recorders if (watch := one.watcher(learner))]
         delay = as_delay(delay)
         self.delayed = bool(delay)
-        if self.delayed and self._roaming is not None:
+        if self.delayed and layout.has_cycles:
             raise InputError(NO_CYCLES)
         if self.delayed:
             learner._require_delay()
         costs = cost_tables(layout, budgets) if budgets else None
         self._delivery = Delivery(layout, delay, costs, self.episodes) if delay or budgets else None
         general = self._watchers or self._delivery or self._draws.reacts
-        streaks = None if general else learner._streaks()
+        streaks = None if general or self._world.compiled is None else learner._streaks()
         self.streaks = streaks if streaks and _same(streaks.network, mdp._folded) else None
 
     @property
@@ -128,7 +120,7 @@ class Simulation:
         """The measures of the episodes so far."""
         regrets, learner = frozen(self._regret_curve.values), self.learner
         table, expected = self._total_table.reshape(1, -1).copy(), np.array([self._expected_loss])
-        now = Totals(self._polytope, table, expected, np.empty(0))
+        now = Totals(self._world, table, expected, np.empty(0))
         figures: dict[str, Any] = {one.key: one.latest(now) for one in self._series}
         # A checkpoint that is older than a measure lacks the beginning of its curve.
         curves = {
@@ -157,12 +149,15 @@ class Simulation:
             state |= recorder.get_state()
         if self._delivery is not None:
             state |= nested("pending", self._delivery.get_state())
+        state |= nested("world", self._world.get_state())
         return state | nested("learner", self.learner.get_state())
 
     def set_state(self, state: State) -> None:
         self.learner.set_state(part_of("learner", state))
         self.played = int(state["played"])
-        self._total_table = self.mdp.layout.as_table(state["total_table"], "the saved losses")
+        self._world.set_state(part_of("world", state))
+        layout = self._world.loss_layout
+        self._total_table = layout.as_table(state["total_table"], "the saved losses")
         self._expected_loss, self._total_loss, self._seconds = state["sums"].tolist()
         for recorder in self._recorders:
             recorder.set_state(state)
@@ -171,16 +166,20 @@ class Simulation:
 
     def _play(self, stretch: Stretch, first: int, interrupted: list[bool]) -> int:
         """Play the stretch at this place in the block on the general path. Say how far it got."""
-        policies = np.empty(stretch.tables.shape)
-        self._walked, walks = 0, self._walks(stretch, first, policies)
-        play_episodes(self.learner, walks, self._watchers, interrupted, self._delivery)
-        policies, slots = policies[: self._walked], stretch.slots[: self._walked]
-        stretch.policies[slots[slots >= 0]] = policies[slots >= 0]
-        if self._roaming is None:
-            passes.expected_losses(
-                tuple(self.mdp._folded), policies, stretch.tables, stretch.expected
-            )
-        return self._walked
+        learner, draws, played = self.learner, self._draws, 0
+
+        def react(policy: Floats) -> None:
+            draws.react(self.played, first + played, policy)
+
+        def counted() -> Iterator[Walk]:
+            nonlocal played
+            for walk in self._world.walks(stretch, react if draws.reacts else None):
+                played += 1
+                yield walk
+
+        play_episodes(learner, counted(), self._watchers, interrupted, self._delivery)
+        self._world.score(stretch, played)
+        return played
 
     def _count(self, block: Stretch) -> None:
         """Add a block that has been played to the totals and the recorders."""
@@ -190,37 +189,11 @@ class Simulation:
         marks = self._draws.marks_within(self.played, size)
         expected = running_sums(self._expected_loss, block.expected)
         marked = add_tables(self._total_table.ravel(), tables, marks)
-        totals = Totals(self._polytope, marked, expected[marks], block.policies)
+        totals = Totals(self._world, marked, expected[marks], block.policies)
         for recorder in self._recorders:
             recorder.add(self.learner, tables, marks, totals)
         self._total_loss += float(block.losses.sum())
         self.played, self._expected_loss = self.played + size, float(expected[-1])
-
-    def _walks(self, stretch: Stretch, first: int, policies: Floats) -> Iterator[Walk]:
-        """Each episode in turn. Its policy is left in `policies`."""
-        learner, layout, shape = self.learner, self.mdp.layout, self.mdp.layout.shape
-        play, reacts = (
-            partial(passes.play_if_policy, tuple(self._world), layout.available),
-            self._draws.reacts,
-        )
-        episodes = zip(*stretch[:5], policies, strict=True)
-        for table, uniforms, states, actions, losses, kept in episodes:
-            policy = learner.policy
-            if reacts:
-                self._draws.react(self.played, first + self._walked, policy)
-            walk: Walk = states, actions, losses, table
-            plain = type(policy) is np.ndarray and policy.shape == shape and policy.dtype == _FLOAT
-            if self._roaming is not None:
-                kept[:] = layout.as_policy(policy)
-                stretch.expected[self._walked], walk = self._roaming.play(kept, table, uniforms)
-                losses[0] = walk[2].sum()
-            elif not (plain and play(policy, table, uniforms, states, actions, losses, kept)):
-                # The slow check names the fault, or evens out the rounding.
-                policy = frozen(layout.as_policy(policy))
-                if not play(policy, table, uniforms, states, actions, losses, kept):
-                    raise InputError("the learner's policy is not a distribution at every state")
-            self._walked += 1
-            yield walk
 
 
 def play_blocks(simulations: Sequence[Simulation]) -> int:
@@ -248,13 +221,28 @@ def play_blocks(simulations: Sequence[Simulation]) -> int:
     return size
 
 
+class _WorldWithCycles(World):
+    def play(self, policy: Floats, table: Floats, uniforms: Floats) -> tuple[float, Walk]:
+        return Roaming(self.mdp, self.outcomes).play(policy, table, uniforms)
+
+
+def _world_of(mdp: MDP, learner: Learner, adversary: Any) -> World:
+    outcomes = adversary.outcomes if isinstance(adversary, Environment) else None
+    kind = _WorldWithCycles if mdp.layout.has_cycles else LayeredWorld
+    return kind(mdp, learner, outcomes)
+
+
 def _same(one: Network, other: Network) -> bool:
     return one is other or all(map(np.array_equal, one, other))
 
 
 def _in_streaks(parts: list[tuple[Simulation, Stretch]]) -> list[int]:
     """How many episodes of each stretch the fast path has played."""
-    own = [(one.streaks, one._world, part) for one, part in parts if one.streaks is not None]
+    own = [
+        (one.streaks, one._world.compiled, part)
+        for one, part in parts
+        if one.streaks and one._world.compiled
+    ]
     if not own:
         return [0] * len(parts)
     found = own[0][0].path.play([streaks.runner(world, part) for streaks, world, part in own])

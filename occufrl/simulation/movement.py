@@ -23,7 +23,7 @@ class Movement(Recorder):
             policies = totals.policies
             if len(policies) < len(marks):
                 policies = np.append(policies, [learner.layout.as_policy(learner.policy)], axis=0)
-            visits = totals.polytope._state_masses(policies)[:, :, None]
+            visits = totals.world.polytope._state_masses(policies)[:, :, None]
             changed = (visits * np.abs(policies - self._first)).sum(axis=(1, 2))
             self.moved = max(self.moved, float((changed / visits.sum(axis=(1, 2))).max() / 2))
 

@@ -15,13 +15,14 @@ from occufrl.models.layered import MDP, LayeredMDP
 from occufrl.polytopes import OccupancyPolytope, Polytope
 from occufrl.polytopes.budgets import Budget, best_within, cost_tables, place_budgets
 from occufrl.simulation.playing import Watcher
+from occufrl.simulation.world import World
 
 
 @dataclass
 class Totals:
     """The sums up to each of some episodes. The first axis is the episode's."""
 
-    polytope: OccupancyPolytope
+    world: World
     tables: Floats  # Σ ℓ_t, flat
     expected_loss: Floats  # Σ ⟨q_t, ℓ_t⟩
     policies: Floats  # π_t+1, unless episode t ends its block
@@ -29,7 +30,7 @@ class Totals:
     @cached
     def least_loss(self) -> Floats:
         """min_π ⟨q^π, Σ ℓ_t⟩."""
-        return self.polytope._least_values(self.tables)
+        return self.world.least_losses(self.tables)
 
 
 def running_sums(start: float, terms: Floats) -> Floats:
@@ -101,7 +102,7 @@ class Summing(Series):
 
     total = 0.0
 
-    def terms(self, polytope: OccupancyPolytope, tables: Floats) -> Floats:
+    def terms(self, world: World, tables: Floats) -> Floats:
         """What each episode of the block adds to the sum."""
         raise NotImplementedError
 
@@ -112,7 +113,7 @@ class Summing(Series):
         return self.with_sums(totals, np.array([self.total]))
 
     def add(self, learner: Learner, tables: Floats, marks: Integers, totals: Totals) -> None:
-        sums = running_sums(self.total, self.terms(totals.polytope, tables))
+        sums = running_sums(self.total, self.terms(totals.world, tables))
         self._values += self.with_sums(totals, sums[marks]).tolist()
         self.total = float(sums[-1])
 
@@ -129,8 +130,8 @@ class DynamicRegret(Summing):
 
     key = "dynamic_regret"
 
-    def terms(self, polytope: OccupancyPolytope, tables: Floats) -> Floats:
-        return polytope._least_values(tables)
+    def terms(self, world: World, tables: Floats) -> Floats:
+        return world.least_losses(tables)
 
     def with_sums(self, totals: Totals, sums: Floats) -> Floats:
         return totals.expected_loss - sums
@@ -172,7 +173,7 @@ class Violation(Summing):
     def watcher(self, learner: Learner) -> Watcher:
         return self._charge
 
-    def terms(self, polytope: OccupancyPolytope, tables: Floats) -> Floats:
+    def terms(self, world: World, tables: Floats) -> Floats:
         overruns, self._overruns = self._overruns, []
         return np.array(overruns)
 
@@ -187,13 +188,8 @@ class UniformRegret(Series):
 
     key = "uniform"
 
-    def __init__(self, mdp: MDP) -> None:
-        super().__init__()
-        self._occupancy = mdp.occupancy(mdp.uniform_policy).ravel()
-
     def at(self, totals: Totals) -> Floats:
-        losses: Floats = (totals.tables * self._occupancy).sum(axis=1)
-        return losses - totals.least_loss
+        return totals.world.uniform_losses(totals.tables) - totals.least_loss
 
 
 class Coverage(Recorder):

@@ -7,6 +7,7 @@ Version 1 is an archive with the header of a run. Its data are the simulation's 
 - the curves `dynamic_regret`, `feasible_regret` and `violation`, with `dynamic_regret_sum` and
   `violation_sum`; a measure whose sum is missing is NaN;
 - `pending.*`, the delayed episodes field by field, and when each is `due`;
+- `world.*`, what one episode leaves to the next in a walk that never resets;
 - `learner.*`, the learner's `get_state`.
 
 A recorder that the file does not know starts afresh, so a new one needs no new version.

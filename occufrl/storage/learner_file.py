@@ -18,7 +18,6 @@ from occufrl.learners import Learner, make_learner
 from occufrl.learners.base import State, nested, part_of
 from occufrl.models.layered import MDP
 from occufrl.models.layout import Layout
-from occufrl.models.stationary import StationaryLayout
 from occufrl.regularizers import (
     OnStates,
     Tsallis,
@@ -108,8 +107,10 @@ def _model_of(learner: Learner) -> State:
     """Enough of the model to tell it from another, in a form that forgives rounding."""
     layout, kernel = learner.layout, learner._kernel
     known = {} if kernel is None else {"kernel": kernel @ np.cos(np.arange(layout.n_states))}
-    if isinstance(layout, StationaryLayout):
+    if layout.has_cycles:
         known |= {"discount": np.array([layout.discount]), "at_goal": layout.at_goal}
+    if layout.average:
+        known["average"] = np.ones(1)
     sizes = np.array(layout.layer_sizes)
     return known | {"layer_sizes": sizes, "initial": layout.initial, "available": layout.available}
 

@@ -62,7 +62,7 @@ def _movement(learner: Learner, mdp: LayeredMDP) -> Movement | None:
 #: A value for each recorded episode.
 CURVES = {
     "regret": Measure(lambda _, run: run.curve.regret, always=True),
-    "uniform": Measure(lambda own, _: own.values, lambda _, mdp: UniformRegret(mdp), always=True),
+    "uniform": Measure(lambda own, _: own.values, lambda *_: UniformRegret(), always=True),
     "bound": Measure(_bounds, always=True),
     **{name: _curve(name) for name in ("dynamic_regret", "feasible_regret", "violation")},
 }
