@@ -44,6 +44,8 @@ def make_adversary(
     name: str, env: Environment, *, episodes: int, **options: Any
 ) -> Adversary | Environment:
     """A named adversary for an environment and a length of run; docs/experiments.md lists them."""
+    if not isinstance(env, Environment):
+        raise InputError(f"env must be an Environment, as load returns, not {type(env).__name__}")
     losses, episodes = env.losses, _inputs.count("episodes", episodes)
     fifth, quarter, root = map(math.ceil, (episodes / 5, episodes / 4, math.sqrt(episodes)))
 

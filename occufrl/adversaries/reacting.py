@@ -24,7 +24,12 @@ class Function(Adversary):
     def __init__(self, function: Callable[..., ArrayLike], *, oblivious: bool = False) -> None:
         if not callable(function) or isinstance(function, type):
             raise InputError(f"give a function of the episode or an Adversary, not {function!r}")
-        signature = inspect.signature(function)
+        if not isinstance(oblivious, int | np.bool_):
+            raise InputError(f"oblivious must be True or False, not {oblivious!r}")
+        try:
+            signature = inspect.signature(function)
+        except ValueError:
+            raise InputError(f"{function!r} has no signature; wrap it in a lambda") from None
         asked = signature.parameters.get("policy")
         self._sees = asked is not None and (asked.default is None or asked.default is asked.empty)
         positional = [p for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]

@@ -1,6 +1,6 @@
 """Adversaries made of tables, and those that transform another's losses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -52,18 +52,21 @@ class Bernoulli(_InBlocks):
 
 
 class Switching(_InBlocks):
-    """The tables in turn, changing `every` so many episodes or `after` the listed ones."""
+    """The tables in turn, changing `every` so many episodes or `after` one or several."""
 
     def __init__(
-        self, tables: ArrayLike, *, every: int | None = None, after: Sequence[int] | None = None
+        self,
+        tables: ArrayLike,
+        *,
+        every: int | None = None,
+        after: int | Iterable[int] | None = None,
     ) -> None:
         if (every is None) == (after is None):
             raise InputError("give either every= or after=, to say when the losses switch")
         self._tables = _list_of_tables(tables)
-        self._every = None if every is None else _inputs.count("every", every)
-        self._after = sorted(
-            _inputs.count("after", one) for one in (() if after is None else after)
-        )
+        self._every = None if every is None else _episodes("every", every)
+        listed: Any = after if np.iterable(after) else [] if after is None else [after]
+        self._after = sorted(_episodes("after", one) for one in listed)
 
     def block(self, episodes: range, rng: np.random.Generator) -> Floats:
         numbers = np.arange(episodes.start, episodes.stop)
@@ -80,7 +83,7 @@ class Given(_InBlocks):
     """A given sequence of tables, of shape (T, n_states, n_actions)."""
 
     def __init__(self, tables: ArrayLike) -> None:
-        self._tables = frozen(_inputs.floats("tables", tables))
+        self._tables = _list_of_tables(tables)
         self.length = len(self._tables)
 
     def block(self, episodes: range, rng: np.random.Generator) -> Floats:
@@ -94,7 +97,7 @@ class Drifting(_InBlocks):
     """A straight line from each table to the next, taking `every` episodes, and round again."""
 
     def __init__(self, tables: ArrayLike, *, every: int) -> None:
-        self._tables, self._every = _list_of_tables(tables), _inputs.count("every", every)
+        self._tables, self._every = _list_of_tables(tables), _episodes("every", every)
 
     def block(self, episodes: range, rng: np.random.Generator) -> Floats:
         leg, along = np.divmod(np.array(episodes) - 1, self._every)
@@ -175,11 +178,16 @@ def _or_fixed(losses: ArrayLike | Adversary) -> Adversary:
 
 
 def _coins(given: ArrayLike, rng: np.random.Generator) -> Floats:
-    means = np.asarray(given)
+    means = _inputs.floats("the means of Bernoulli losses", given)
     if not (means.min(initial=0) >= 0 and means.max(initial=0) <= 1):
         wrong = means[~((means >= 0) & (means <= 1))][0]
         raise InputError(f"the means of Bernoulli losses must be in [0, 1], not {wrong:g}")
     return (rng.random(means.shape) < means).astype(np.float64)
+
+
+def _episodes(name: str, count: object) -> int:
+    """A checked number of episodes. One that no run reaches is cut to fit an integer array."""
+    return min(_inputs.count(name, count), 2**62)
 
 
 def _list_of_tables(tables: ArrayLike) -> Floats:

@@ -73,6 +73,8 @@ class Draws:
     def _checked(self, given: ArrayLike, numbers: range) -> Floats:
         layout, name = self._layout, "the adversary's losses"
         tables = _inputs.floats(name, given)
+        if tables.shape[:1] != (len(numbers),):
+            raise InputError(f"the adversary's block must have a table for each of {numbers}")
         if tables.shape[1:] != layout.shape:
             layout.as_table(tables[0], name)
             tables = tables.reshape(len(numbers), *layout.shape)

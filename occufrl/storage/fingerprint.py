@@ -147,6 +147,8 @@ def _described(value: Any, kind: type) -> Parts:
     for name, option in inspect.signature(kind).parameters.items():
         if option.default is not option.empty and not {name, f"_{name}"} & parts.keys():
             chosen = getattr(value, name, option.default)
+            if getattr(chosen, "__self__", None) is value:  # a method of the option's name
+                continue
             if fingerprint(chosen) != fingerprint(option.default):
                 parts[name] = chosen
     return parts

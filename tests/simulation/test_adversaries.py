@@ -5,6 +5,7 @@ import pytest
 
 import occufrl as oc
 from occufrl import adversaries
+from occufrl.experiments.grid import parse_named
 
 ENV = oc.load("random")
 
@@ -70,3 +71,60 @@ def test_a_name_in_place_of_an_adversary_says_how_to_build_one():
     mdp = oc.load("riverswim", horizon=3).mdp
     with pytest.raises(oc.InputError, match="make_adversary"):
         oc.run(oc.make_learner("uniform", mdp), mdp, "bernoulli", episodes=1)
+
+
+def test_one_switch_needs_no_list():
+    switching = adversaries.Switching([[[0.0]], [[1.0]]], after=2)
+    assert tables(switching, 1, 4).ravel().tolist() == [0, 0, 1, 1]
+
+
+LOSSES = ENV.losses
+ARGUMENTS = [
+    (adversaries.Fixed, {"losses": LOSSES}),
+    (adversaries.Bernoulli, {"means": LOSSES}),
+    (adversaries.Switching, {"tables": [LOSSES] * 2, "after": [1]}),
+    (adversaries.Switching, {"tables": [LOSSES] * 2, "every": 1}),
+    (adversaries.Given, {"tables": [LOSSES] * 2}),
+    (adversaries.Drifting, {"tables": [LOSSES] * 2, "every": 2}),
+    (adversaries.Corrupted, {"losses": LOSSES, "budget": 1, "replacement": LOSSES}),
+    (adversaries.Gap, {"mdp": ENV.mdp, "gap": 0.1, "seed": 0}),
+    (adversaries.LowerBound, {"mdp": ENV.mdp, "episodes": 4, "seed": 0}),
+    (adversaries.Reactive, {"losses": LOSSES, "strength": 0.5}),
+    (adversaries.Function, {"function": lambda t: LOSSES, "oblivious": True}),
+    (adversaries.make_adversary, {"name": "fixed", "env": ENV, "episodes": 2}),
+]
+
+
+@pytest.mark.parametrize(("make", "good"), ARGUMENTS)
+def test_every_wrong_argument_is_an_input_error(make, good):
+    def play(arguments):
+        oc.run(oc.make_learner("uniform", ENV.mdp), ENV.mdp, make(**arguments), episodes=2)
+
+    play(good)
+    for name in good:
+        for wrong in ("text", -1.5, np.nan, [[1], [1, 2]], 9 * LOSSES, object(), max):
+            with pytest.raises(oc.InputError):
+                play(good | {name: wrong})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "source",
+        "fixed",
+        "bernoulli",
+        "switching",
+        "drifting",
+        "corrupted",
+        "gap",
+        "lower-bound",
+        "reactive",
+        "reactive:strength=0.5",
+    ],
+)
+def test_a_sweep_plays_every_named_adversary_as_a_run_does(name):
+    results = oc.compare(ENV, "uniform", adversary=name, episodes=5, seeds=1)
+    name, options = parse_named(name)
+    adversary = adversaries.make_adversary(name, ENV, episodes=5, **options)
+    run = oc.run(oc.make_learner("uniform", ENV.mdp), ENV.mdp, adversary, episodes=5)
+    assert results.runs["regret"].tolist() == [run.regret]
