@@ -1,6 +1,5 @@
 """A simulated run: episodes in blocks, on the fast or the general path, and their measures."""
 
-import time
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from occufrl import _inputs, _interrupts
 from occufrl._inputs import Floats, Seed, frozen
 from occufrl.environments.environment import Environment
 from occufrl.errors import InputError
+from occufrl.jit.clock import working_time
 from occufrl.learners.base import NO_CYCLES, Learner, State, nested, part_of
 from occufrl.learners.feedback import Walk
 from occufrl.models.layered import MDP
@@ -202,7 +202,7 @@ def play_blocks(simulations: Sequence[Simulation]) -> int:
     Several go side by side. They must be at the same episode of runs that differ only in their
     seeds and learners, and those must have fast paths of one kind.
     """
-    began = time.perf_counter()
+    began = working_time()
     blocks, done = [one._draws.block(one.played) for one in simulations], [0] * len(simulations)
     size = len(blocks[0].expected)
     while min(done) < size:  # again only if a signal's handler has let the work go on
@@ -215,7 +215,7 @@ def play_blocks(simulations: Sequence[Simulation]) -> int:
                     done[k] += played or one._play(alone, first, interrupted)
     for one, block in zip(simulations, blocks, strict=True):
         one._count(block)
-    seconds = (time.perf_counter() - began) / len(simulations)
+    seconds = (working_time() - began) / len(simulations)
     for one in simulations:
         one._seconds += seconds
     return size
