@@ -11,30 +11,39 @@ from occufrl.polytopes import Polytope
 from occufrl.solving import Step, solve
 
 
-class Batch:
-    """The certified steps for losses of shape (..., n_states, n_actions)."""
+class Steps:
+    """The certified steps for losses of shape (..., n_states, n_actions).
 
-    def __init__(self, polytope: Polytope, losses: ArrayLike, options: dict[str, Any]) -> None:
-        tables = np.asarray(losses, dtype=np.float64)
-        require_tables(polytope, tables.shape)
-        self._shape, self._flat = tables.shape, (-1, *polytope.layout.shape)
-        self._steps: list[Step] = [
-            solve(polytope, table, **options) for table in tables.reshape(self._flat)
-        ]
+    Only arrays pass from a forward to a backward pass, so the latest steps wait here.
+    """
 
-    def occupancies(self) -> Floats:
+    def __init__(self, polytope: Polytope, options: dict[str, Any]) -> None:
+        self._polytope, self._options = polytope, options
+        self._latest: dict[bytes, Step] = {}
+
+    def occupancies(self, losses: ArrayLike) -> Floats:
         """q, shaped as the losses."""
-        return np.array([step.occupancy for step in self._steps]).reshape(self._shape)
+        tables, latest = self._tables(losses), {}
+        for table in tables:
+            latest[table.tobytes()] = self._step(table)
+        self._latest = latest
+        return np.reshape([latest[one.tobytes()].occupancy for one in tables], np.shape(losses))
 
-    def derivatives(self, directions: ArrayLike) -> Floats:
+    def derivatives(self, losses: ArrayLike, directions: ArrayLike) -> Floats:
         """`Step.derivative` of each. It is symmetric, so it serves forward and reverse mode."""
-        tables = np.reshape(directions, self._flat)
+        steps = map(self._step, self._tables(losses))
         # A logarithm of q has no finite gradient at the pairs where q is always 0.
         changes = [
-            step.derivative(np.where(step.occupancy > 0, table, 0.0))
-            for step, table in zip(self._steps, tables, strict=True)
+            step.derivative(np.where(step.occupancy > 0, direction, 0.0))
+            for step, direction in zip(steps, self._tables(directions), strict=True)
         ]
-        return np.array(changes).reshape(self._shape)
+        return np.reshape(changes, np.shape(losses))
+
+    def _step(self, table: Floats) -> Step:
+        return self._latest.get(table.tobytes()) or solve(self._polytope, table, **self._options)
+
+    def _tables(self, values: ArrayLike) -> Floats:
+        return np.asarray(values, dtype=np.float64).reshape(-1, *self._polytope.layout.shape)
 
 
 def require_tables(polytope: Polytope, shape: tuple[int, ...]) -> None:

@@ -1,14 +1,13 @@
 """The step as a JAX function. It needs the extra `occufrl[jax]`."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occufrl.autodiff.batches import Batch, require_tables
+from occufrl.autodiff.batches import Steps, require_tables
 from occufrl.polytopes import Polytope
 
 __all__ = ["occupancy_layer"]
@@ -22,17 +21,11 @@ def occupancy_layer(
     The options are those of `solve`. It works under `jit`, `vmap` and `grad`, with first
     derivatives in reverse mode. Steps are solved in float64 on the CPU.
     """
+    steps = Steps(polytope, {"eta": eta, **options})
 
-    # Only arrays can pass from the forward to the backward pass, so the steps wait here.
-    @lru_cache(maxsize=1)
-    def solved(data: bytes, shape: tuple[int, ...]) -> Batch:
-        return Batch(polytope, np.frombuffer(data).reshape(shape), {"eta": eta, **options})
-
-    def on_host(losses: Any, direction: Any = None) -> Any:
-        batch = solved(np.asarray(losses, dtype=np.float64).tobytes(), losses.shape)
-        if direction is None:
-            return batch.occupancies().astype(losses.dtype)
-        return batch.derivatives(np.asarray(direction)).astype(losses.dtype)
+    def on_host(losses: Any, *direction: Any) -> Any:
+        found = steps.derivatives(losses, *direction) if direction else steps.occupancies(losses)
+        return found.astype(losses.dtype)
 
     def called(losses: Any, *direction: Any) -> Any:
         like = jax.ShapeDtypeStruct(losses.shape, losses.dtype)
