@@ -204,10 +204,17 @@ class WeightedSum(Regularizer):
     def cone_form(self, q: Any, *, power_cones: bool) -> Any:
         import cvxpy as cp
 
-        return sum(
-            cp.multiply(weight, part.cone_form(q, power_cones=power_cones))
-            for weight, part in self._parts
-        )
+        terms = []
+        for weight, part in self._parts:
+            term = part.cone_form(q, power_cones=power_cones)
+            if term.shape != q.shape and (term.size > 1 or np.ptp(weight)):
+                raise InputError(
+                    f"the to_cvxpy of {part!r} returns the shape {term.shape} for a q of shape "
+                    f"{q.shape}. To be weighted, it must give φ entry by entry, without cp.sum"
+                )
+            # A term that is summed already would otherwise be counted at every entry.
+            terms.append(cp.multiply(weight * np.full(q.shape, term.size / q.size), term))
+        return sum(terms)
 
     @cached_property
     def steep(self) -> bool:

@@ -39,16 +39,21 @@ def pose(
         )
     on_triples = on != "pairs" and _inputs.one_of("value of on", on, ("pairs", "triples")) == on
     table = _inputs.floats("losses", losses)
+    whole, given = polytope, regularizer
     if forbids(table):
         polytope, table = polytope._avoiding(table)
     elif table.shape != polytope.layout.shape:
         table = polytope.layout.as_table(table)
     geometry = polytope._geometry(on_triples)
-    cost, regularizer, shift, scale = place_objective(geometry, table, eta, regularizer)
+    cost, regularizer, shift, scale = place_objective(geometry, table, eta, given)
     if previous is not None:
-        log_previous = _log_previous(previous, geometry, on_triples, regularizer)
-        depth = -float(log_previous.min()) if regularizer.steep else 0.0
-        cost -= _slopes(regularizer, log_previous, depth)
+        # Where ψ couples a state's actions, its slope at `previous` depends on the forbidden ones.
+        wide, psi = geometry, regularizer
+        if polytope is not whole and not regularizer._separable:
+            wide = whole._geometry(on_triples)
+            psi = place_objective(wide, table, eta, given)[1]
+        slopes, depth = _slopes_at(previous, psi, wide, geometry, on_triples)
+        cost -= slopes
         scale = max(scale, depth)
 
     start = previous if isinstance(previous, Step) else None
@@ -75,17 +80,36 @@ def pose(
     return _constrained(problem, constraints) if constraints else problem
 
 
-def _slopes(regularizer: Regularizer, log_previous: Floats, depth: float) -> Floats:
-    if depth < 200 and regularizer._separable:
-        return regularizer.slope(log_previous)
+def _slopes_at(
+    previous: Step | ArrayLike, psi: Regularizer, wide: Geometry, kept: Geometry, on_triples: bool
+) -> tuple[Floats, float]:
+    """∇ψ(previous) on the coordinates of `wide` that are `kept`, and the largest −ln z there."""
+    if isinstance(previous, Step):
+        policy_only = isinstance(psi, Coupled) and psi.causal_alone
+        log_z = _log_step(previous, wide, on_triples, policy_only)
+    else:
+        log_z = _log_table(previous, wide, on_triples)
+    places = slice(None) if wide is kept else np.searchsorted(wide.keys(), kept.keys())
+    depth = -float(log_z[places].min()) if psi.steep else 0.0
+    if depth < 200 and psi._separable:
+        return psi.slope(log_z), depth
     with np.errstate(all="ignore"):
-        slopes = regularizer.slope(log_previous)
-    if not np.isfinite(slopes).all():
+        slopes, log_z = psi.slope(log_z)[places], log_z[places]
+    if depth < np.inf and np.isfinite(slopes).all():
+        return slopes, depth
+    worst = log_z.argmin() if psi.steep else np.isfinite(slopes).argmin()
+    if log_z[worst] > -np.inf:
         raise InputError(
-            f"the previous step, or the initial policy, has an occupancy of e^-{depth:.0f}, where "
-            f"the slope of {regularizer!r} overflows; Shannon() works at any occupancy"
+            f"the previous step, or the initial policy, has an occupancy of e^{log_z[worst]:.0f}, "
+            f"where the slope of {psi!r} overflows; Shannon() works at any occupancy"
         )
-    return slopes
+    layout = kept.polytope.layout
+    pair = divmod(int(kept.spread(kept.folded.pairs)[worst]), layout.n_actions)
+    raise InputError(
+        f"previous has a zero at {layout.describe(*pair)}, which mirror descent "
+        f"with {psi!r} can never leave; start from a step without zeros, or mix in a "
+        "little of the uniform policy's occupancy"
+    )
 
 
 def _constrained(problem: Problem, constraints: Sequence[Budget | CvxpyConstraint]) -> Problem:
@@ -115,26 +139,6 @@ def _of_same_shape(name: str, step: Step, polytope: Domain) -> Step:
 def _same_pairs(step: Step, polytope: Polytope) -> bool:
     theirs, ours = step.polytope._folded, polytope._folded
     return theirs is ours or np.array_equal(theirs.pairs, ours.pairs)
-
-
-def _log_previous(
-    previous: Step | ArrayLike, geometry: Geometry, on_triples: bool, regularizer: Regularizer
-) -> Floats:
-    """ln z of the previous step or occupancy, on the coordinates of this step."""
-    if isinstance(previous, Step):
-        policy_only = isinstance(regularizer, Coupled) and regularizer.causal_alone
-        log_z = _log_step(previous, geometry, on_triples, policy_only)
-    else:
-        log_z = _log_table(previous, geometry, on_triples)
-    if regularizer.steep and log_z.min() == -np.inf:
-        layout, pairs = geometry.polytope.layout, geometry.spread(geometry.folded.pairs)
-        pair = divmod(int(pairs[log_z.argmin()]), layout.n_actions)
-        raise InputError(
-            f"previous has a zero at {layout.describe(*pair)}, which mirror descent "
-            f"with {regularizer!r} can never leave; start from a step without zeros, or mix in a "
-            "little of the uniform policy's occupancy"
-        )
-    return log_z
 
 
 def _log_table(previous: ArrayLike, geometry: Geometry, on_triples: bool) -> Floats:

@@ -11,6 +11,7 @@ from occufrl.polytopes import kernels
 from occufrl.polytopes.base import NOTHING, Polytope
 from occufrl.polytopes.geometry.points import Answer, Certificate
 from occufrl.regularizers import SHANNON, Regularizer
+from occufrl.solving.advice import advise
 from occufrl.solving.budget import Budget
 from occufrl.solving.certificate import certify, has_residual
 from occufrl.solving.certificate import objective as objective_value
@@ -26,6 +27,14 @@ _ROUNDED = (
     "eta times the losses is so large that rounding leaves this step uncertain; see its residual. "
     "To forbid an action, give it the loss np.inf"
 )
+
+
+class _Failure(Exception):
+    """Why one solver gave no certified answer, and the least error among those that it gave."""
+
+    def __init__(self, solver: Solver, outcome: str, closest: float) -> None:
+        super().__init__(f"the solver {solver.name} failed: {outcome}.")
+        self.solver, self.closest = solver.name, closest
 
 
 def solve(
@@ -83,11 +92,14 @@ def _solve_as_asked(solver: Solver | str, problem: Problem) -> Step:
     chosen = as_solver(solver)
     if obstacle := _obstacle(chosen, problem):
         raise InputError(f'the solver {chosen.name} cannot take {obstacle}; try solver="auto"')
-    return _solve_with(chosen, problem, guarded=True)
+    try:
+        return _solve_with(chosen, problem, guarded=True)
+    except _Failure as failure:
+        raise _with_advice(problem, [failure]) from None
 
 
 def _solve_with_any(problem: Problem) -> Step:
-    failures: list[str] = []
+    failures: list[_Failure] = []
     obstacles = []
     for name in AUTO_ORDER:
         solver = as_solver(name)
@@ -96,14 +108,21 @@ def _solve_with_any(problem: Problem) -> Step:
             continue
         try:
             return _solve_with(solver, problem, standing_in=bool(failures))
-        except SolverError as error:
+        except _Failure as failure:
+            failures.append(failure)
             # A small gap says nothing about rare states, so it cannot stand in for a residual.
             if _criterion(solver, problem) == "residual" and not _gap_may_stand_in(problem):
-                raise
-            failures.append(str(error))
+                break
     if failures:
-        raise SolverError("\n".join(failures))
+        raise _with_advice(problem, failures)
     raise InputError(f"no built-in solver fits: {'; '.join(obstacles)}")
+
+
+def _with_advice(problem: Problem, failures: list[_Failure]) -> SolverError:
+    untried = (name for name in AUTO_ORDER if all(name != one.solver for one in failures))
+    others = [name for name in untried if not _obstacle(as_solver(name), problem)]
+    advice = advise(problem, min(one.closest for one in failures), others)
+    return SolverError(" ".join(["\n".join(map(str, failures)), advice]).strip())
 
 
 def _criterion(solver: Solver, problem: Problem) -> Criterion:
@@ -145,11 +164,7 @@ def _solve_with(
         outcome = f"{outcome}, and {error}" if closest < math.inf else str(error)
     if second_best is not None:
         return _warned(problem, second_best)
-    other = "clarabel" if solver.name == "newton" else "auto"
-    raise SolverError(
-        f"the solver {solver.name} failed: {outcome}. "
-        f'Try a smaller eta, a larger tol, or solver="{other}"'
-    )
+    raise _Failure(solver, outcome, closest)
 
 
 def _accepted(problem: Problem, found: Certificate, criterion: Criterion, error: float) -> bool:

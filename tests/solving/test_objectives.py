@@ -233,3 +233,17 @@ def test_forbidden_actions_stay_out_and_steps_still_pickle():
     assert np.allclose(step.occupancy, dear.occupancy) and not step.occupancy[losses > 1].any()
     assert np.allclose(step.derivative(EFFORT), dear.derivative(EFFORT))
     assert np.array_equal(pickle.loads(pickle.dumps(step)).policy, step.policy)
+
+
+@pytest.mark.parametrize(
+    ("regularizer", "share"),
+    [(CAUSAL, 1 / 11), (ON_STATES + oc.Shannon(), 1 / (1 + 10 ** (1 / 3)))],
+    ids=repr,
+)
+def test_a_forbidden_action_still_counts_in_the_previous_step(regularizer, share):
+    mdp = oc.LayeredMDP.from_layers([np.eye(2)[None]])
+    losses, polytope = np.array([[0, 0], [0, np.inf], [0, 0]]), oc.OccupancyPolytope(mdp)
+    options = {"previous": mdp.occupancy([[0.5, 0.5], [0.1, 0.9], [0.5, 0.5]]), "eta": 1}
+    for table in losses, losses.clip(0, 200):
+        step = oc.solve(polytope, table, regularizer=regularizer, **options)
+        assert step.policy[0, 0] == pytest.approx(share, abs=1e-7)
