@@ -12,7 +12,6 @@ import typer
 
 from occufrl.environments import Environment, load
 from occufrl.errors import InputError
-from occufrl.models.stationary import StationaryMDP
 from occufrl.solving import Budget
 
 Source = Annotated[
@@ -20,7 +19,7 @@ Source = Annotated[
     typer.Argument(
         help="riverswim, deepsea, combination-lock, random, a Gymnasium id such as FrozenLake-v1, "
         "or a file: a table (.csv, .tsv, .xlsx, .json), a graph (.json, .graphml), arrays (.npz, "
-        ".mat), PRISM's transitions (.tra) or a saved model (.npz).",
+        ".mat), PRISM's or Storm's transitions (.tra) or a saved model (.npz).",
         metavar="SOURCE",
     ),
 ]
@@ -37,6 +36,23 @@ Goal = Annotated[
         metavar="STATE",
     ),
 ]
+Average = Annotated[
+    bool,
+    typer.Option(
+        "--average",
+        help="Count the reward per step of a walk that never ends. Where an episode would end, "
+        "the walk restarts.",
+    ),
+]
+MaxLength = Annotated[
+    float | None,
+    typer.Option(help="Bound the expected number of steps to the goal.", metavar="STEPS"),
+]
+Weight = Annotated[
+    str | None,
+    typer.Option(help="The attribute that a graph's edges cost, or hops.", metavar="NAME"),
+]
+Minimize = Annotated[bool, typer.Option("--minimize", help="Read the source's rewards as costs.")]
 Start = Annotated[
     str | None,
     typer.Option(help="The start state, or a file of start probabilities.", metavar="STATE|FILE"),
@@ -81,16 +97,20 @@ class Request:
     rewards: Rewards = None
     discount: Discount = None
     goal: Goal = None
+    average: Average = False
+    max_length: MaxLength = None
+    weight: Weight = None
+    minimize: Minimize = False
 
     def open(self, costs: Iterable[str] = ()) -> Environment:
         """Load the model, and print each warning as one line. A refusal is the only message."""
         options: dict[str, Any] = vars(self) | {"goal": self.goal or None}
         columns = _columns(options.pop("column") or [])
-        with warnings.catch_warnings(record=True) as doubts:
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             env = load(**options, columns=columns or None, costs=list(costs) or None)
-        for doubt in doubts:
-            print(f"Warning: {doubt.message}", file=sys.stderr)
+        for warning in caught:
+            print(f"Warning: {warning.message}", file=sys.stderr)
         return env
 
 
@@ -146,13 +166,15 @@ def budgets_of(env: Environment, limits: dict[str, float]) -> list[Budget]:
 
 def ending_of(env: Environment) -> dict[str, Any]:
     """What ends an episode, by name."""
-    if not isinstance(mdp := env.mdp, StationaryMDP):
+    mdp = env.mdp
+    if not mdp.layout.has_cycles:
         return {"horizon": mdp.horizon}
+    if mdp.layout.average:
+        return {"horizon": None, "average": True}
     goal = [str(label) for label in mdp.goal]
     return {"horizon": None, "discount": mdp.discount, "goal": goal, "max_length": mdp.max_length}
 
 
 def describe(env: Environment) -> str:
     mdp = env.mdp
-    ending = mdp._ending() if isinstance(mdp, StationaryMDP) else f"horizon {mdp.horizon}"
-    return f"{env.name}: {ending}, {mdp._folded.n_pairs:,} reachable pairs, {env.reward_map}"
+    return f"{env.name}: {mdp._ending()}, {mdp._folded.n_pairs:,} reachable pairs, {env.reward_map}"

@@ -14,7 +14,6 @@ from occufrl._inputs import Floats, Integers, frozen
 from occufrl.errors import InputError
 from occufrl.models.layered import MDP
 from occufrl.models.repetition import RepeatedKernel
-from occufrl.models.stationary import StationaryMDP
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,7 @@ class Environment:
 
     def __post_init__(self) -> None:
         losses = self.mdp.layout.as_table(self.losses)
-        least = -1 if isinstance(self.mdp, StationaryMDP) and self.mdp.discount == 1 else 0
+        least = -1 if self.mdp.layout.at_goal.any() and self.mdp.layout.discount == 1 else 0
         wrong = (losses < least) | (losses > 1)
         self.mdp.layout.refuse(wrong, losses, "losses", f"it must be in [{least}, 1]")
         costs = {
@@ -141,17 +140,20 @@ class Environment:
 
     def to_networkx(self) -> Any:
         """A `MultiDiGraph` with the losses and the reward map, which `load` reads back."""
-        from occufrl.environments.graphs.layered import to_graph
+        from occufrl.environments.graphs.writing import to_graph
 
         if self.costs:
             warnings.warn(
                 f"a graph leaves out the costs {', '.join(self.costs)}; a .npz file keeps them",
                 stacklevel=2,
             )
-        return to_graph(self)
+        graph = to_graph(self.mdp, self.losses, self.outcomes or Outcomes.of_model(self.mdp))
+        graph.graph["name"] = self.name
+        graph.graph.update({f"reward_{key}": value for key, value in vars(self.reward_map).items()})
+        return graph
 
     def total_reward(self, occupancy: ArrayLike) -> float:
-        """The expected total reward of an episode, in the source's own units."""
+        """The expected total reward of an episode, or the gain per step, in the source's units."""
         table = self.mdp.layout.as_table(occupancy, "occupancy")
         total = float((table * self.reward_map.reward(self.losses)).sum())
         if isinstance(self.reward_map, GoalRewardMap):
@@ -160,7 +162,5 @@ class Environment:
 
     @property
     def best_total_reward(self) -> float:
-        """The largest expected total reward of any policy."""
-        if isinstance(self.mdp, StationaryMDP):
-            return self.total_reward(self.mdp.occupancy(self.mdp._best_from_start(self.losses)))
-        return self.total_reward(self.mdp.occupancy(self.mdp.best_policy(self.losses)))
+        """The largest expected total reward of any policy, or the largest gain per step."""
+        return self.total_reward(self.mdp.occupancy(self.mdp._best_from_start(self.losses)))

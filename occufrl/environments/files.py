@@ -1,6 +1,7 @@
 """Opening a source's files, within the size limits."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any, NoReturn, TextIO
 from occufrl.errors import InputError
 
 MAX_FILE_BYTES = 10**9
+MAX_CELLS = 2 * 10**7
+_MOST_UNLISTED = 100_000
 
 
 def check_file(path: Path) -> None:
@@ -25,6 +28,15 @@ def check_amount(name: object, amount: int, limit: int, unit: str) -> None:
         raise InputError(
             f"{name} has {amount:,} {unit}, above the limit of {limit:,}; "
             "give oc.load a DataFrame or sparse arrays"
+        )
+
+
+def check_numbering(name: object, what: str, count: int, entries: int) -> None:
+    """A few bytes can number 10⁸ states or actions, all of which would take memory."""
+    if count > 2 * entries + _MOST_UNLISTED:
+        raise InputError(
+            f"{name} numbers {count:,} {what} but has transitions for at most {2 * entries:,}; "
+            f"number the {what} from 0 without gaps, or check that the file is whole"
         )
 
 
@@ -52,8 +64,15 @@ def json_value(path: Path) -> Any:
         lines = file.readlines()
     if path.suffix.lower() == ".jsonl":
         lines = ["[", ",".join(line for line in lines if line.strip()), "]"]
+
+    def mapping(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(items)) < len(items):
+            [(key, _)] = Counter(key for key, _ in items).most_common(1)
+            raise ValueError(f"the key {key!r:.60} is repeated in one object; keep one of them")
+        return found
+
     try:
-        return json.loads("".join(lines))
+        return json.loads("".join(lines), object_pairs_hook=mapping)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
 

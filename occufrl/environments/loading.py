@@ -5,31 +5,34 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from occufrl import _inputs
-from occufrl.environments import files, model_file, notes
-from occufrl.environments.builtin import tabular as builtin
+from occufrl.environments import files, foreign, model_file
+from occufrl.environments.builtin import tabular
+from occufrl.environments.endings import Ending
 from occufrl.environments.environment import Environment
-from occufrl.environments.libraries import foreign, toy_text
-from occufrl.environments.libraries import objects as libraries
+from occufrl.environments.libraries import objects, toy_text
 from occufrl.environments.libraries.matlab import read_mat
 from occufrl.environments.libraries.objects import from_arrays
 from occufrl.environments.libraries.prism import from_prism
-from occufrl.environments.tables.cells import records_grid
+from occufrl.environments.tables.cells import is_records, records_cells
 from occufrl.environments.tables.columns import cost_names
+from occufrl.environments.tables.documents import from_document
 from occufrl.environments.tables.transitions import from_table
 from occufrl.errors import InputError
+from occufrl.models.stationary import StationaryMDP
 
 Reader = Callable[..., Environment]
 
 _BUILT_IN: dict[str, Reader] = {
-    "riverswim": builtin.riverswim,
-    "deepsea": builtin.deep_sea,
-    "combination-lock": builtin.combination_lock,
-    "random": builtin.random_layered,
+    "riverswim": tabular.riverswim,
+    "deepsea": tabular.deep_sea,
+    "combination-lock": tabular.combination_lock,
+    "random": tabular.random_layered,
 }
 _INAPPLICABLE = {
     "start": "has its own start",
@@ -39,7 +42,10 @@ _INAPPLICABLE = {
     "rewards": "is not a table or a PRISM file",
     "discount": "is not a stationary source, or has its own discount",
     "goal": "is not a stationary source, or has its own goal",
+    "average": "is not a stationary source, or has its own ending",
     "costs": "is not a table with cost columns",
+    "weight": "is not a graph",
+    "minimize": "is not a table, arrays or a PRISM file",
 }
 
 
@@ -49,12 +55,16 @@ def load(
     horizon: int | None = None,
     discount: float | None = None,
     goal: Any = None,
+    average: bool = False,
+    max_length: float | None = None,
     start: Any = None,
     outcome: Any = None,
     convention: str | None = None,
     columns: Mapping[str, str | int | None] | Sequence[str | None] | None = None,
     rewards: Any = None,
     costs: Sequence[str | int] | str | None = None,
+    weight: str | None = None,
+    minimize: bool = False,
     **options: Any,
 ) -> Environment:
     """A model with its losses. docs/sources.md describes each source.
@@ -63,41 +73,77 @@ def load(
     networkx graph, another library's model, or arrays in the stated `convention`. `start` is a
     state's label, a file of start probabilities or a mapping. For a table, `columns` gives a role
     its column by name or position, `rewards` is a second table, `costs` names the columns that
-    become `env.costs`, and `outcome` picks one `idoutcome`. `options` go to the maker of a built-in
-    or of a Gymnasium id.
+    become `env.costs`, and `outcome` picks one `idoutcome`. `weight` names what a graph's edges
+    cost, and `minimize` reads rewards as costs. `options` go to the maker of a built-in or of a
+    Gymnasium id.
 
-    Without a horizon, `discount` or `goal` makes a `StationaryMDP`. `goal` is "terminated", or the
-    labels of the goal states. With a horizon, the losses of step h are discounted by γ^h.
+    Without a horizon, `discount`, `goal` or `average` makes a `StationaryMDP`. `goal` is
+    "terminated", or the labels of the goal states, and `max_length` bounds the expected number of
+    steps to it. With a horizon, the losses of step h are discounted by γ^h. With `average`, values
+    are per step, and the walk restarts where an episode would end.
 
     What the source holds that could change the model, and is not used, is named in a warning.
     """
-    if horizon is not None:
-        horizon = _inputs.count("horizon", horizon)
-        _inputs.check_size(horizon, 0)
-    if discount is not None and not 0 < (discount := _inputs.number("discount", discount)) <= 1:
-        raise InputError(f"discount must be above 0 and at most 1, not {discount:g}")
-    name, read = _reader(source)
-    accepted = inspect.signature(read).parameters
-    common = {"horizon": horizon, "start": start, "outcome": outcome, "convention": convention}
-    common |= {"discount": discount, "goal": goal}
-    # The maker of a Gymnasium id may have options of these names.
-    (options if "options" in accepted else common).update(
-        (key, value)
-        for key, value in (("columns", columns), ("rewards", rewards), ("costs", costs))
-        if value is not None
-    )
+    common = {"horizon": horizon, "discount": discount, "goal": goal, "average": average or None}
+    common |= {"max_length": max_length, "start": start, "outcome": outcome, "weight": weight}
+    common |= {"convention": convention, "columns": columns, "rewards": rewards, "costs": costs}
+    common |= {"minimize": minimize or None}
     given = {option: value for option, value in common.items() if value is not None}
-    for option in given:
-        if option not in accepted:
-            flag = {"columns": "column", "costs": "limit"}.get(option, option)
-            raise InputError(
-                f"{name} {_INAPPLICABLE[option]}; leave out --{flag} ({option}= in Python)"
-            )
-    if "options" not in accepted:
-        keywords = [key for key, value in accepted.items() if value.kind is value.KEYWORD_ONLY]
-        for option in options:
-            _inputs.one_of(f"option of {name}", option, keywords)
+    read: Reader
+    if isinstance(source, str) and toy_text.is_id(source):
+        # The maker of a Gymnasium id may have options of these names.
+        shared = [option for option in given if option not in ("horizon", "start")]
+        own = {*toy_text.own_options(source, shared), "columns", "rewards", "costs"} & set(given)
+        options |= {option: given.pop(option) for option in own}
+        name, read, options = source, partial(toy_text.from_id, source, options), {}
+    else:
+        name, read = _reader(source)
+    max_length = given.pop("max_length", None)
+    env = _read(name, read, given, options)
+    return env if max_length is None else _with_max_length(env, max_length)
+
+
+def _read(name: str, read: Reader, given: dict[str, Any], options: dict[str, Any]) -> Environment:
+    """Call the reader, provided that it takes the options of `load` and those of its own."""
+    parts = {part: given[part] for part in Ending._fields if part in given}
+    ending, accepted = Ending(**parts).checked(), inspect.signature(read).parameters
+    given = given | {part: getattr(ending, part) for part in parts}
+    if "ending" in accepted:
+        given = {option: given[option] for option in given if option not in parts}
+        given["ending"] = ending
+    for option in (option for option in given if option not in accepted):
+        flag = {"columns": "column", "costs": "limit"}.get(option, option)
+        raise InputError(
+            f"{name} {_INAPPLICABLE[option]}; leave out --{flag} ({option}= in Python)"
+        )
+    keywords = [key for key, value in accepted.items() if value.kind is value.KEYWORD_ONLY]
+    if "ending" in accepted:
+        keywords = [
+            *Ending._fields,
+            *(key for key in keywords if key not in ("ending", "terminal")),
+        ]
+    for option in options:
+        _inputs.one_of(f"option of {name}", option, keywords)
     return read(**given, **options)
+
+
+def _with_max_length(env: Environment, max_length: float) -> Environment:
+    layout = env.mdp.layout
+    if not layout.at_goal.any() or layout.discount < 1:
+        raise InputError(
+            "--max-length (max_length= in Python) bounds the steps to a goal; it needs --goal, "
+            "and none of --horizon, --discount and --average"
+        )
+    mdp = StationaryMDP(
+        env.mdp.transitions,
+        layout.initial,
+        goal=layout.at_goal,
+        max_length=max_length,
+        available=layout.available,
+        state_labels=layout.state_labels,
+        action_labels=layout.action_labels,
+    )
+    return replace(env, mdp=mdp)
 
 
 def _reader(source: Any) -> tuple[str, Reader]:
@@ -105,8 +151,6 @@ def _reader(source: Any) -> tuple[str, Reader]:
     if isinstance(source, str):
         if source in _BUILT_IN:
             return source, _BUILT_IN[source]
-        if toy_text.is_id(source):
-            return source, partial(toy_text.from_id, source)
         if re.fullmatch(r"[\w -]*", source) and not os.path.isfile(source):
             try:
                 _inputs.one_of("source", source, _BUILT_IN)
@@ -119,18 +163,18 @@ def _reader(source: Any) -> tuple[str, Reader]:
     if _is_instance(source, "pandas", "DataFrame"):
         return "the DataFrame", partial(from_table, source)
     if _is_instance(source, "networkx", "Graph"):
-        from occufrl.environments.graphs.layered import from_graph
+        from occufrl.environments.graphs.reading import from_graph
 
         return "the graph", partial(from_graph, source)
     if isinstance(source, tuple | list | Mapping):
         return _nested_reader(source)
-    if libraries.is_finite_mdp(getattr(source, "unwrapped", source)):
+    if objects.is_finite_mdp(getattr(source, "unwrapped", source)):
         return "an rlberry environment", partial(_from_finite_mdp, source)
     if hasattr(source, "unwrapped"):
         return "a Gymnasium environment", partial(toy_text.from_gymnasium, source)
-    if libraries.convention_of(source):
+    if objects.convention_of(source):
         name = type(source).__name__
-        return name, partial(from_arrays, libraries.attributes_of(source), name)
+        return name, partial(from_arrays, objects.attributes_of(source), name)
     raise InputError(
         f"cannot load a {type(source).__name__}; give a name, a path, a DataFrame, a networkx "
         "graph, a Gymnasium environment, or arrays as (transitions, rewards)"
@@ -138,16 +182,10 @@ def _reader(source: Any) -> tuple[str, Reader]:
 
 
 def _from_finite_mdp(
-    env: Any,
-    *,
-    horizon: int | None = None,
-    discount: float | None = None,
-    goal: Any = None,
-    start: Any = None,
-    convention: str = "rlberry",
+    env: Any, *, ending: Ending, start: Any = None, convention: str = "rlberry"
 ) -> Environment:
     _inputs.one_of("convention of an rlberry environment", convention.lower(), ["rlberry"])
-    return toy_text.from_gymnasium(env, horizon=horizon, discount=discount, goal=goal, start=start)
+    return toy_text.from_gymnasium(env, ending=ending, start=start)
 
 
 def _nested_reader(data: Any, path: Path | None = None) -> tuple[str, Reader]:
@@ -156,23 +194,16 @@ def _nested_reader(data: Any, path: Path | None = None) -> tuple[str, Reader]:
     if toy_text.is_p(data):
         return "a Gymnasium table", partial(toy_text.from_p, data, *name)
     where = str(path or "the records")
-    if isinstance(data, Mapping):
-        for key in (key for key, value in data.items() if _is_records(value)):
-            notes.warn_of_unused(where, "item", (other for other in data if other != key))
-            data = data[key]
-            break
-    if _is_records(data):
-        return where, partial(from_table, records_grid(data, where), *name)
-    if path and not (isinstance(data, Mapping) and data.keys() & libraries.TRANSITIONS):
+    if isinstance(data, Mapping) and any(map(is_records, data.values())):
+        return where, partial(from_document, data, where, *name)
+    if is_records(data):
+        return where, partial(from_table, records_cells(data, where), *name)
+    if path and not (isinstance(data, Mapping) and data.keys() & objects.TRANSITIONS):
         raise InputError(
             f"{path} is not node-link JSON, a list of records, a Gymnasium table P, "
             "or arrays named P and R"
         )
     return "a model from arrays", partial(from_arrays, data, *name)
-
-
-def _is_records(data: Any) -> bool:
-    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
 
 
 def _file_reader(path: Path) -> Reader:
@@ -187,14 +218,14 @@ def _file_reader(path: Path) -> Reader:
         return partial(from_prism, path)
     if suffix not in (".json", ".jsonl", ".graphml", ".xml"):
         return partial(from_table, path, path.name)
-    from occufrl.environments.graphs import files as graph_files
-    from occufrl.environments.graphs import layered as graph_losses
+    from occufrl.environments.graphs.files import from_node_link, read_graphml
+    from occufrl.environments.graphs.reading import from_graph
 
     if suffix in (".graphml", ".xml"):
-        return partial(graph_losses.from_graph, graph_files.read_graphml(path), path.name)
+        return partial(from_graph, read_graphml(path), path.name)
     data = files.json_value(path)
     if isinstance(data, dict) and data.keys() & {"nodes", "graph", "directed"}:
-        return partial(graph_losses.from_graph, graph_files.from_node_link(data, path), path.name)
+        return partial(from_graph, from_node_link(data, path), path.name)
     return _nested_reader(data, path)[1]
 
 

@@ -1,4 +1,4 @@
-"""The saved model: a NumPy archive without pickle. docs/model-files.md describes it."""
+"""The saved model: a NumPy archive without pickle. docs/sources.md describes it."""
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
@@ -19,9 +19,9 @@ from occufrl.models.layout import Layout
 from occufrl.models.repetition import RepeatedKernel, first_block, with_stationarity
 from occufrl.models.stationary import StationaryMDP
 
-VERSION = 3
-# A layered model that stores each layer needs no later version than this.
-_LAYERED_VERSION = 2
+VERSION = 4
+# A file has the earliest version that can hold its model, so earlier releases read what they can.
+_LAYERED_VERSION, _STATIONARY_VERSION = 2, 3
 HEADER = "occufrl_model"
 MAX_ARCHIVE_BYTES = 10**10
 
@@ -41,12 +41,14 @@ def write_model(env: Environment, path: Path) -> None:
         "dense": env.mdp._dense,
         "stationary": layout.stationary,
     } | ({"costs": list(env.costs)} if env.costs else {})
-    if isinstance(mdp := env.mdp, StationaryMDP):
-        goal = np.flatnonzero(mdp.at_goal).tolist()
-        ending = {"discount": mdp.discount, "goal": goal, "max_length": mdp._max_length}
-        header |= {"version": VERSION, "ending": ending}
+    if layout.average:
+        header |= {"version": VERSION, "ending": {"average": True}}
+    elif layout.has_cycles:
+        goal = np.flatnonzero(layout.at_goal).tolist()
+        ending = {"discount": layout.discount, "goal": goal, "max_length": env.mdp._max_length}
+        header |= {"version": _STATIONARY_VERSION, "ending": ending}
     if isinstance(kernel, RepeatedKernel) and not env.mdp._dense:
-        kernel, header = kernel.block, header | {"version": VERSION, "repeated": True}
+        kernel, header = kernel.block, header | {"version": _STATIONARY_VERSION, "repeated": True}
     else:
         kernel = env.mdp.kernel
     arrays: dict[str, Any] = {
@@ -150,13 +152,13 @@ def _repeated(header: dict[str, Any], layout: Layout, block: sparse.csr_array) -
 
 
 def _stationary(header: dict[str, Any], layout: Layout, kernel: sparse.csr_array) -> StationaryMDP:
-    ending = header["ending"]
+    ending = dict(header["ending"])
+    if not ending.get("average"):
+        ending["goal"] = np.isin(np.arange(layout.n_states), ending["goal"])
     return StationaryMDP(
         kernel.toarray().reshape(*layout.shape, -1) if header["dense"] else kernel,
         layout.initial,
-        discount=ending["discount"],
-        goal=np.isin(np.arange(layout.n_states), ending["goal"]),
-        max_length=ending["max_length"],
+        **ending,
         available=layout.available,
         state_labels=from_json(header["state_labels"]),
         action_labels=from_json(header["action_labels"]),

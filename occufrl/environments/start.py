@@ -9,7 +9,7 @@ import numpy as np
 from occufrl import _inputs
 from occufrl._inputs import ROW_SUM_TOLERANCE, Floats
 from occufrl.environments.labels import Finder, read_labels
-from occufrl.environments.tables.cells import read_grid
+from occufrl.environments.tables.cells import read_cells
 from occufrl.environments.tables.columns import Columns
 from occufrl.environments.tables.sheets import sheet_of
 from occufrl.errors import InputError
@@ -43,8 +43,8 @@ def read_start(start: Any, labels: Sequence[Hashable], name: str) -> Floats:
 
     origin = ""
     if isinstance(start, str | os.PathLike) and os.path.exists(start):
-        grid, origin = read_grid(start, _COLUMNS), f" in {start}"
-        sheet = sheet_of(grid, _COLUMNS.candidates(grid.where, grid.header), _COLUMNS.roles)
+        raw, origin = read_cells(start, _COLUMNS), f" in {start}"
+        sheet = sheet_of(raw, _COLUMNS.candidates(raw.where, raw.header), _COLUMNS.roles)
         named, [codes] = read_labels(sheet, "state")
         [probabilities] = sheet.numbers("probability")
         for row, (code, probability) in enumerate(zip(codes, probabilities, strict=True)):

@@ -1,18 +1,60 @@
-"""What is probably a slip in a model that is valid as it stands."""
+"""Warnings about a source: what it holds that is not used, and what is probably a slip."""
 
 import difflib
+import inspect
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from occufrl._inputs import Booleans, Floats
-from occufrl.environments import notes
 from occufrl.errors import InputError
 
+DISCOUNTS = ("discount", "discount_factor", "beta", "gamma")
+_SHOWN = 8
 # How many times the size of every ordinary reward a penalty must lie below them.
 _PENALTY_RATIO = 100
 _MOST_COMPARED = 2000
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's own code, however deep the reader is."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "occufrl":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def listed(texts: Iterable[str], total: int) -> str:
+    """The first few of `total` texts."""
+    more = f" and {total - _SHOWN:,} more" if total > _SHOWN else ""
+    return ", ".join(islice(texts, _SHOWN)) + more
+
+
+def warn_of_unused(name: str, kind: str, unused: Iterable[object], remedy: str = "") -> None:
+    """Name the columns, arrays or attributes that were left out."""
+    if shown := [repr(one)[:60] for one in unused]:
+        subject = (
+            f"{kind}s {listed(shown, len(shown))} are" if shown[1:] else f"{kind} {shown[0]} is"
+        )
+        warn(f"{name}: the {subject} not used{remedy and '; '}{remedy}")
+
+
+def warn_of_discount(name: str, attributes: Mapping[str, Any], *, average: bool = False) -> None:
+    """Over a horizon, and on average, nothing is discounted unless the user gives the discount."""
+    instead = (
+        "values are means per step" if average else "totals are undiscounted sums over the horizon"
+    )
+    for key in DISCOUNTS:
+        if (value := attributes.get(key)) is not None and np.any(value != 1):
+            warn(
+                f"{name}: the discount ({key} = {value}) is not used; {instead}, so the best "
+                "policy may differ from the discounted one. "
+                f"To discount, give --discount {value} (discount= in Python)"
+            )
 
 
 def warn_of_penalties(name: str, reward: Floats, describe: Callable[[int], str]) -> None:
@@ -24,7 +66,7 @@ def warn_of_penalties(name: str, reward: Floats, describe: Callable[[int], str])
     most = 2 * np.arange(1, len(values)) >= len(values)
     for k in np.flatnonzero(squeezed & far & most)[:1]:
         share = (values[0] - values[k]) / (values[0] - values[-1])
-        notes.warn(
+        warn(
             f"{name}: the reward {values[-1]:g} of {describe(int(reward.argmin()))} is so far "
             f"below the ordinary ones, {values[k]:g} to {values[0]:g}, that their losses differ "
             f"by at most {share:.2g} and little can be learned. To forbid an action, give it the "
@@ -40,8 +82,9 @@ def check_states(
     entered: Booleans,
     initial: Floats,
     place: Callable[[int], str | None],
+    fate: str | None,
 ) -> None:
-    """Name the states that are terminal for want of rows, and those that look misspelt."""
+    """Name the states that have no rows, with their `fate` if any, and those that look misspelt."""
     started = initial > 0
     terminal = np.flatnonzero(~left & (entered | started)).tolist()
     strays = np.flatnonzero(left & ~entered & ~started)[:20].tolist()
@@ -59,17 +102,17 @@ def check_states(
             f"{name}: the start {shown(int(started.argmax()))} has no transitions, so every "
             "episode would be over at once; start in a state that has some"
         )
-    if terminal:
+    if terminal and fate:
         lost = f" {initial[~left].sum():.3g} of the episodes start in one." * any(started[~left])
         terminal[:200] = sorted(terminal[:200], key=lambda state: not near(labels[state]))
-        notes.warn(
-            f"{name}: a state without transitions is taken as terminal, and earns 0 from then on: "
-            f"{notes.listed(map(shown, terminal), len(terminal))}.{lost} If that is meant, "
+        warn(
+            f"{name}: a state without transitions is taken as {fate}: "
+            f"{listed(map(shown, terminal), len(terminal))}.{lost} If that is meant, "
             "give it a transition to itself"
         )
     if strays := [state for state in strays if near(labels[state])]:
-        notes.warn(
-            f"{name}: nothing leads to {notes.listed(map(shown, strays), len(strays))}, "
+        warn(
+            f"{name}: nothing leads to {listed(map(shown, strays), len(strays))}, "
             "so its transitions are never used"
         )
 

@@ -150,7 +150,7 @@ def test_rewards_are_never_dropped_silently():
         ("g.json", '{"nodes": []}', "'edges' is missing"),
         ("g.json", '{"nodes": [], "edges": [{"source": 1, "target": 2}]}', "not among its nodes"),
         ("g.json", '{"directed": false}', "undirected"),
-        ("g.json", '{"graph": {"occufrl_version": 4}}', "format version 4"),
+        ("g.json", '{"graph": {"occufrl_version": 5}}', "format version 5"),
         ("g.json", "{}".encode("utf-16"), "UTF-8"),
         ("g.graphml", "<graphml", "not valid GraphML.*line 1"),
         ("g.graphml", "<other/>", "not valid GraphML"),

@@ -12,7 +12,7 @@ import pytest
 from scipy import io, sparse
 
 import occufrl as oc
-from occufrl.environments.tables import cells as grids
+from occufrl.environments.tables import workbooks
 from source_examples import HEADER, as_text, assert_same, written
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -166,7 +166,7 @@ def test_prism_adds_its_rewards_and_takes_its_start(load, tmp_path):
     written(tmp_path, '0="deadlock" 1="init"\n0: 1\n1: 0\n', "m.lab")
     env = load(TRA, "m.tra", start=None)
     assert (env.best_total_reward, env.mdp.layout.action_labels) == (BEST, ("wait", "move"))
-    assert load(TRA, "m.tra", start=0, rewards=tmp_path / "m.srew").best_total_reward == 5
+    assert load(TRA, "m.tra", start=0, rewards=tmp_path / "m.srew").best_total_reward == BEST
     written(tmp_path, "2 1\n1 3\n", "chain.srew")
     assert load("2 2\n0 1 1\n1 1 1\n", "chain.tra", start=0).best_total_reward == 12
     with warned("no bare.trew or bare.srew"):
@@ -211,7 +211,7 @@ def test_a_workbook_is_read_from_the_sheet_with_the_table(load, tmp_path, monkey
     book.save(path)
     with refused("cells or more, above the limit"):
         oc.load(path)
-    monkeypatch.setattr(grids, "MAX_WORKBOOK_BYTES", 1000)
+    monkeypatch.setattr(workbooks, "MAX_WORKBOOK_BYTES", 1000)
     with refused("bytes once unpacked, above the limit"):
         oc.load(path)
 

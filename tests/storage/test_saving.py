@@ -110,13 +110,13 @@ def test_the_step_table_keeps_its_first_columns(tmp_path):
 
 
 def newer(header):
-    return np.frombuffer(header.tobytes().replace(b'"version": 1', b'"version": 4'), np.uint8)
+    return np.frombuffer(header.tobytes().replace(b'"version": 1', b'"version": 5'), np.uint8)
 
 
 @pytest.mark.parametrize(
     ("entry", "change", "message"),
     [
-        ("occufrl_model", newer, "format version 4, and this release reads versions up to 3"),
+        ("occufrl_model", newer, "format version 5, and this release reads versions up to 4"),
         ("losses", lambda losses: losses + 1, "damaged: losses"),
         ("kernel_next_state", lambda states: states + 50, "damaged"),
         ("outcome_next_state", lambda states: states + 50, "outside the next layer"),

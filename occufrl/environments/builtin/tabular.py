@@ -14,15 +14,20 @@ from occufrl.models.layered import LayeredMDP
 
 
 def riverswim(
-    *, states: int = 6, horizon: int | None = None, discount: float | None = None, goal: Any = None
+    *,
+    states: int = 6,
+    horizon: int | None = None,
+    discount: float | None = None,
+    goal: Any = None,
+    average: bool = False,
 ) -> Environment:
     """Left is certain. Right moves up with probability 0.35, stays with 0.6 and slips with 0.05.
 
-    Left in the first state pays 0.005, and right in the last pays 1. Without a discount or a goal,
-    the horizon is 20.
+    Left in the first state pays 0.005, and right in the last pays 1. Without a discount, a goal
+    or `average`, the horizon is 20.
     """
     size = _inputs.count("states", states, least=2)
-    if horizon is None and discount is None and goal is None:
+    if not Ending(horizon, discount, goal, average).is_given:
         horizon = 20
     layers = 1 if horizon is None else _inputs.count("horizon", horizon)
     _inputs.check_size(layers, 2 * size * layers)
@@ -33,7 +38,9 @@ def riverswim(
     reward = 0.005 * ((state == 0) & (action == 0)) + 1.0 * ((state == size - 1) & (action == 1))
     labels = (range(size), ("left", "right"))
     transitions = Transitions(state, action, next_state, probability, reward, *labels)
-    return build(transitions, np.eye(1, size)[0], Ending(horizon, discount, goal), "riverswim")
+    return build(
+        transitions, np.eye(1, size)[0], Ending(horizon, discount, goal, average), "riverswim"
+    )
 
 
 def deep_sea(
@@ -72,6 +79,7 @@ def combination_lock(
     horizon: int | None = None,
     discount: float | None = None,
     goal: Any = None,
+    average: bool = False,
     seed: _inputs.Seed = 0,
 ) -> Environment:
     """In each state one action, drawn at random, moves on, and the others lead back to the first.
@@ -79,12 +87,11 @@ def combination_lock(
     In the last state that action stays and pays 1. `states` and `horizon` default to each other,
     or to 10.
     """
-    endless = horizon is None and (discount is not None or goal is not None)
+    ending = Ending(horizon, discount, goal, average)
     size, horizon = _length_and_horizon("states", states, horizon)
-    ending, horizon = (
-        Ending(None if endless else horizon, discount, goal),
-        1 if endless else horizon,
-    )
+    if ending.horizon is not None or not ending.is_given:
+        ending = ending._replace(horizon=horizon)
+    horizon = ending.horizon or 1
     n_actions = _inputs.count("actions", actions, least=2)
     _inputs.check_size(horizon, horizon * size * n_actions)
     state, action = np.divmod(np.arange(size * n_actions), n_actions)

@@ -9,11 +9,9 @@ from xml.etree.ElementTree import ParseError
 import networkx as nx
 
 from occufrl.environments.labels import from_json, plain, to_json
-from occufrl.environments.model_file import check_version
+from occufrl.environments.model_file import VERSION, check_version
 from occufrl.errors import InputError
 
-JSON_VERSION = 3
-GRAPHML_VERSION = 3
 # A layered model needs no later version than this, so earlier releases can still read it.
 _LAYERED_VERSION = 2
 _LABELS = ("state", "action", "actions")
@@ -34,7 +32,7 @@ def from_node_link(data: Any, path: Path) -> nx.MultiDiGraph:
             raise InputError(f"{path} holds an undirected graph; transitions need a direction")
         graph = nx.MultiDiGraph()
         graph.graph.update(data.get("graph", {}))
-        check_version(path, graph.graph.get("occufrl_version", 1), JSON_VERSION)
+        check_version(path, graph.graph.get("occufrl_version", 1), VERSION)
         graph.add_nodes_from((from_json(node.pop("id")), node) for node in data["nodes"])
         for edge in data["edges" if "edges" in data or "links" not in data else "links"]:
             ends = from_json([edge.pop("source"), edge.pop("target")])
@@ -76,7 +74,7 @@ def read_graphml(path: Path) -> nx.MultiDiGraph:
     try:
         # With keys that never collide, edges that share an id all stay.
         graph = nx.read_graphml(path, force_multigraph=True, edge_key_type=lambda _: object())
-        check_version(path, graph.graph.get("occufrl_version", 1), GRAPHML_VERSION)
+        check_version(path, graph.graph.get("occufrl_version", 1), VERSION)
         for node in graph:
             graph.nodes[node].update(graph.graph["node_default"] | graph.nodes[node])
         for *_, attributes in graph.edges(data=True):

@@ -9,8 +9,9 @@ from scipy import sparse
 
 from occufrl import _inputs
 from occufrl._inputs import Floats, Integers
-from occufrl.environments import files, notes
+from occufrl.environments import files
 from occufrl.environments.stationary import Transitions
+from occufrl.environments.warnings import listed, warn
 from occufrl.errors import InputError
 
 Arrays = Mapping[str, Any]
@@ -52,6 +53,7 @@ def _pymdptoolbox(transitions: Any, rewards: Any, source: Arrays, name: str) -> 
     """P is (A, S, S), and R is (S,), (S, A) or (A, S, S). A row of zeros is unavailable."""
     matrices = _by_action("transitions", transitions)
     n_actions, size = len(matrices), matrices[0].shape[0]
+    files.check_numbering(name, "states", size, sum(matrix.nnz for matrix in matrices))
     stack = sparse.vstack(matrices, format="csr").tocoo()
     stack.eliminate_zeros()
     action, state = np.divmod(stack.row, size)
@@ -85,7 +87,7 @@ def _reward_table(rewards: Any, size: int, n_actions: int, name: str) -> Floats:
         if of_solver or size != n_actions:
             return table.T
         if not np.array_equal(table, table.T):
-            notes.warn(
+            warn(
                 f"{name}: the rewards are a list of {size} rows, with as many states as actions, "
                 "and are read as R[state][action]; give a NumPy array of shape (S, A) to be sure"
             )
@@ -100,8 +102,8 @@ def _rlberry(transitions: Any, rewards: Any, source: Arrays, name: str) -> Trans
     moves = np.bincount(found.state, found.next_state != found.state, size) > 0
     pays = np.bincount(found.state, np.isfinite(found.reward) & (found.reward != 0), size) > 0
     if size > 1 and (absorbing := np.flatnonzero(pays & ~moves).tolist()):
-        notes.warn(
-            f"{name}: the absorbing state {notes.listed(map(str, absorbing), len(absorbing))} pays "
+        warn(
+            f"{name}: the absorbing state {listed(map(str, absorbing), len(absorbing))} pays "
             "at every remaining step; if it is terminal and pays once, give oc.load the rlberry "
             "environment itself"
         )
@@ -116,6 +118,7 @@ def _quantecon(transitions: Any, rewards: Any, source: Arrays, name: str) -> Tra
     _check_shape("rewards", reward.shape, rows.shape[:1], "pairs,")
     state = _indices("s_indices", source, len(reward), rows.shape[1])
     action = _indices("a_indices", source, len(reward), _inputs.MAX_PAIRS)
+    files.check_numbering(name, "actions", int(action.max()) + 1, len(action))
     for stuck in np.flatnonzero(np.bincount(state, minlength=rows.shape[1]) == 0)[:1]:
         raise InputError(f"state {stuck} has no available action; give one a finite reward")
     return _from_pairs(state, action, rows, reward[:, None])

@@ -7,18 +7,18 @@ import numpy as np
 
 from occufrl import _inputs
 from occufrl._inputs import Floats
-from occufrl.environments import notes
 from occufrl.environments.endings import Ending
 from occufrl.environments.environment import Environment
 from occufrl.environments.libraries import arrays
 from occufrl.environments.start import read_start
-from occufrl.environments.stationary import Transitions, build
+from occufrl.environments.stationary import Transitions, build, checked_start
+from occufrl.environments.warnings import DISCOUNTS, warn, warn_of_unused
 from occufrl.errors import InputError
 
 TRANSITIONS = ("P", "Q", "transitions", "T", "tx_mat")
 REWARDS = ("R", "rewards", "r_mat")
 _STARTS = ("initial_state_distribution", "initial_state_distrib", "initial", "start", "d_0")
-_READ = {"convention", "horizon", "s_indices", "a_indices", *notes.DISCOUNTS}
+_READ = {"convention", "horizon", "average", "s_indices", "a_indices", *DISCOUNTS}
 # What the libraries' objects keep beside the model: its sizes, and their solvers' workings.
 _BOOKKEEPING = {
     *("S", "A", "N", "V", "policy", "iter", "max_iter", "epsilon", "thresh", "time", "verbose"),
@@ -31,11 +31,10 @@ def from_arrays(
     source: Any,
     name: str = "arrays",
     *,
+    ending: Ending,
     convention: str | None = None,
-    horizon: int | None = None,
-    discount: float | None = None,
-    goal: Any = None,
     start: Any = None,
+    minimize: bool = False,
 ) -> Environment:
     """`source` is (transitions, rewards), or a mapping with the names that the library uses."""
     convention = _convention(source, name, convention)
@@ -45,29 +44,23 @@ def from_arrays(
         source = dict(zip("PR", source, strict=True))
     # Beside P, a Q is a solver's values and a T is a time.
     keys = [arrays.first_named(source, *names) for names in (TRANSITIONS, REWARDS)]
+    for key in (key for key in keys if _holds_truth_value(source[key])):
+        raise InputError(f"{name}: {key} holds true or false; it must hold numbers")
     transitions = arrays.READERS[convention](source[keys[0]], source[keys[1]], source, name)
+    if minimize:
+        transitions = transitions._replace(reward=0.0 - transitions.reward)
 
     subject = "a model from arrays" if name == "arrays" else name
-    stored_horizon = _stored_horizon(source, name)
-    # A state's number from MATLAB may count from 0 or from 1.
-    starts = [
-        k
-        for k in _STARTS
-        if k in source and (convention != "mdptoolbox" or not np.isscalar(source[k]))
-    ]
+    starts = [key for key in _STARTS if key in source]
     if start is None and starts:
         start = _as_start(source[starts[0]])
-    horizon, unasked = horizon or stored_horizon, discount is None
-    if horizon is None and unasked:
-        discount = notes.stated_discount(name, source)
-    ending = Ending.of(subject, horizon, discount, goal, has_start=start is not None)
-    initial = read_start(start, transitions.state_labels, subject)
-    env = build(transitions, initial, ending, name)
-    if horizon is not None and unasked:
-        notes.warn_of_discount(name, source)
+        if convention == "mdptoolbox" or name.lower().endswith(".mat"):
+            _refuse_state_number(start, starts[0], len(transitions.state_labels), name)
+    ending = ending.with_stated(name, {**source, **_solvers_ending(source, name)})
+    env = build(transitions, checked_start(transitions, start, ending, subject), ending, name)
     known = _READ | _BOOKKEEPING | {*keys, *starts[:1]}
     unused = [key for key in source if key not in known and not str(key).startswith("_")]
-    notes.warn_of_unused(name, "item", unused)
+    warn_of_unused(name, "item", unused)
     return env
 
 
@@ -126,13 +119,31 @@ def _as_start(value: Any) -> Any:
     return value.item() if value.ndim == 0 else value.ravel()
 
 
-def _stored_horizon(source: Mapping[str, Any], name: str) -> int | None:
-    """pymdptoolbox's `FiniteHorizon` has N steps, and final rewards in the last column of V."""
-    if "horizon" in source:
-        return _inputs.count(f"the horizon of {name}", source["horizon"])
+def _refuse_state_number(start: Any, key: str, size: int, name: str) -> None:
+    """MATLAB counts states from 1, and whoever wrote the file from Python counted from 0."""
+    if isinstance(start, int | float) and start != 0 and size > 1:
+        raise InputError(
+            f"{name}: its {key} = {start:g} may count the states from 1, as MATLAB does, or from "
+            f"0; give --start (start= in Python), where MATLAB's state {start:g} is {start - 1:g}"
+        )
+
+
+def _holds_truth_value(values: Any) -> bool:
+    """Whether nested lists, as JSON gives them, hold true or false."""
+    if not isinstance(values, list):
+        return isinstance(values, bool)
+    kinds = set(map(type, values))
+    return bool in kinds or (list in kinds and any(map(_holds_truth_value, values)))
+
+
+def _solvers_ending(source: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """pymdptoolbox's `RelativeValueIteration` has a gain. Its `FiniteHorizon` has N steps, and
+    final rewards in the last column of V."""
+    if "average_reward" in source:
+        return {"average": True}
     steps, values = source.get("N"), source.get("V")
     if isinstance(steps, int) and getattr(values, "shape", ())[1:] == (steps + 1,):
         if np.any(source["V"][:, -1]):
-            notes.warn(f"{name}: the final rewards h are not used; the last state earns nothing")
-        return steps
-    return None
+            warn(f"{name}: the final rewards h are not used; the last state earns nothing")
+        return {"horizon": source.get("horizon", steps)}
+    return {}

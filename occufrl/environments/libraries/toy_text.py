@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 
 from occufrl import _inputs
-from occufrl.environments import notes
-from occufrl.environments.endings import Ending
+from occufrl.environments import files
+from occufrl.environments.endings import SINK, Ending
 from occufrl.environments.environment import Environment
 from occufrl.environments.labels import Finder, from_json, plain
-from occufrl.environments.libraries import objects as libraries
-from occufrl.environments.libraries import wrappers
+from occufrl.environments.libraries import objects, wrappers
 from occufrl.environments.start import read_start
-from occufrl.environments.stationary import SINK, Transitions, build
+from occufrl.environments.stationary import Transitions, build, checked_start
+from occufrl.environments.warnings import warn
 from occufrl.errors import InputError
-from occufrl.models.stationary import StationaryMDP
 
-__all__ = ["SINK", "from_gymnasium", "from_id", "from_p", "is_id", "is_p", "make"]
+__all__ = ["SINK", "from_gymnasium", "from_id", "from_p", "is_id", "is_p", "make", "own_options"]
 
 _FORM = "P[state][action] must be a list of (probability, next state, reward, terminated)"
 
@@ -44,23 +43,14 @@ def make(env_id: str, **options: Any) -> Any:
 
 
 def from_id(
-    env_id: str,
-    *,
-    horizon: int | None = None,
-    discount: float | None = None,
-    goal: Any = None,
-    start: Any = None,
-    **options: Any,
+    env_id: str, options: dict[str, Any], *, ending: Ending, start: Any = None
 ) -> Environment:
-    """What `gymnasium.make` gives. A horizon, a discount or a goal replaces its time limit."""
-    ending = {"discount": discount, "goal": goal}
-    for name in _own_options(env_id, [name for name in ending if ending[name] is not None]):
-        options[name], ending[name] = ending[name], None
+    """What `gymnasium.make` gives. Any other ending replaces its time limit."""
     with make(env_id, **options) as env:
-        return _imported(env, Ending(horizon, ending["discount"], ending["goal"]), start)
+        return _imported(env, ending, start)
 
 
-def _own_options(env_id: str, names: list[str]) -> list[str]:
+def own_options(env_id: str, names: list[str]) -> list[str]:
     """Those of the names that the environment's own constructor takes. They go to it."""
     if not names:
         return []
@@ -74,32 +64,25 @@ def _own_options(env_id: str, names: list[str]) -> list[str]:
     return [name for name in names if name in own.parameters]
 
 
-def from_gymnasium(
-    env: Any,
-    *,
-    horizon: int | None = None,
-    discount: float | None = None,
-    goal: Any = None,
-    start: Any = None,
-) -> Environment:
+def from_gymnasium(env: Any, *, ending: Ending, start: Any = None) -> Environment:
     """The model of `env.unwrapped`, as it is seen through the wrappers.
 
     The horizon defaults to the environment's time limit.
     """
-    imported = _imported(env, Ending(horizon, discount, goal), start)
-    limit, endless = wrappers.time_limit(env), isinstance(imported.mdp, StationaryMDP)
+    imported = _imported(env, ending, start)
+    limit, endless = wrappers.time_limit(env), imported.mdp.layout.has_cycles
     if limit and (endless or limit < imported.mdp.horizon):
-        instead = "the model has no horizon" if endless else f"the horizon is {horizon}"
-        notes.warn(f"{imported.name}: its TimeLimit of {limit} steps is not used; {instead}")
+        instead = "the model has no horizon" if endless else f"the horizon is {ending.horizon}"
+        warn(f"{imported.name}: its TimeLimit of {limit} steps is not used; {instead}")
     return imported
 
 
 def _imported(env: Any, ending: Ending, start: Any) -> Environment:
     inner, spec = getattr(env, "unwrapped", env), getattr(env, "spec", None)
     name = spec.id if spec else type(inner).__name__
-    read = libraries.finite_mdp if libraries.is_finite_mdp(inner) else _published_model
+    read = objects.finite_mdp if objects.is_finite_mdp(inner) else _published_model
     transitions, initial = wrappers.apply_wrappers(env, *read(inner, name, start))
-    if all(part is None for part in ending):
+    if not ending.is_given:
         if (limit := wrappers.time_limit(env)) is None:
             raise InputError(
                 f"{name} has no time limit; give the horizon (--horizon, or horizon=), or "
@@ -114,7 +97,7 @@ def is_p(source: Any) -> bool:
     states = _items(source)
     if states and {_kind(source), *(_kind(actions) for _, actions in states)} == {Mapping}:
         return True
-    if isinstance(source, Mapping) and source.keys() & {*libraries.TRANSITIONS, *libraries.REWARDS}:
+    if isinstance(source, Mapping) and source.keys() & {*objects.TRANSITIONS, *objects.REWARDS}:
         return False
     for _, actions in states[::-1]:
         for _, outcomes in _items(actions):
@@ -127,20 +110,16 @@ def is_p(source: Any) -> bool:
     return False
 
 
-def from_p(
-    table: Any,
-    name: str = "P",
-    *,
-    horizon: int | None = None,
-    discount: float | None = None,
-    goal: Any = None,
-    start: Any = None,
-) -> Environment:
+def from_p(table: Any, name: str = "P", *, ending: Ending, start: Any = None) -> Environment:
     """A table such as `env.unwrapped.P`, which has neither a start nor a time limit."""
-    subject = f"the Gymnasium table {name}"
+    # An environment may compute a reward as `state == goal`; in a bare table, fields are swapped.
+    for state, action, probability, _, reward, _ in _entries(table, name):
+        if isinstance(probability, bool) or isinstance(reward, bool):
+            raise InputError(
+                f"{name}: {_FORM}, but P[{state!r}][{action!r}] has true or false for a number"
+            )
     transitions = _transitions(table, name)
-    ending = Ending.of(subject, horizon, discount, goal, has_start=start is not None)
-    initial = read_start(start, transitions.state_labels, subject)
+    initial = checked_start(transitions, start, ending, f"the Gymnasium table {name}")
     return build(transitions, initial, ending, name)
 
 
@@ -160,7 +139,7 @@ def _published_model(env: Any, name: str, start: Any) -> wrappers.Model:
     for method in ("step", "reset"):
         # Below the base class of all environments, one class reads P. Another may do anything.
         if sum(method in vars(owner) for owner in (env, *type(env).__mro__)) > 2:
-            notes.warn(
+            warn(
                 f"{name}: {type(env).__name__} replaces the method {method}, and what that changes "
                 "is not in the model; check it with oc.bridge.validate"
             )
@@ -209,6 +188,7 @@ def _transitions(table: Any, name: str) -> Transitions:
     actions = _ordered(list(action))
     if all(isinstance(label, int) for label in actions) and actions[0] == 0:
         _inputs.check_size(1, len(states) * (actions[-1] + 1))
+        files.check_numbering(name, "actions", actions[-1] + 1, len(entries))
         actions = list(range(actions[-1] + 1))
     state_of, action_of = Finder(states).find, Finder(actions).find
     return Transitions(

@@ -3,22 +3,18 @@
 import csv
 import os
 import re
-import warnings
-import zipfile
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from occufrl.environments import files, notes
-from occufrl.environments.libraries import foreign
+from occufrl.environments import files, foreign
+from occufrl.environments.files import MAX_CELLS
 from occufrl.environments.tables.columns import NUMERIC, Columns
+from occufrl.environments.tables.workbooks import worksheets
+from occufrl.environments.warnings import warn, warn_of_unused
 from occufrl.errors import InputError
-
-MAX_WORKBOOK_BYTES = 2 * 10**8
-MAX_CELLS = 2 * 10**7
 
 _HEADER_LINES = 100
 _DELIMITERS = ";\t|,"
@@ -27,7 +23,7 @@ _NUMBER_LIKE = re.compile(r"\W{0,4}(\d[\d\s.,/eE+-]{0,40}|inf|infinity|∞)\W{0,
 Row = Sequence[Any]
 
 
-class Grid(NamedTuple):
+class Cells(NamedTuple):
     """`places` numbers each row in `unit`s, for messages. An empty cell is "".
 
     `where` is the place of the header, whose titles are all "" in a table without one.
@@ -42,17 +38,20 @@ class Grid(NamedTuple):
     delimiter: str | None = None
 
 
-def read_grid(source: Any, columns: Columns) -> Grid:
+def read_cells(source: Any, columns: Columns) -> Cells:
     """`source` is a path, a list of records or a DataFrame."""
-    if isinstance(source, Grid):
+    if isinstance(source, Cells):
         return source
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.suffix.lower() in (".json", ".jsonl"):
-            return records_grid(files.json_value(path), str(path))
+            data = files.json_value(path)
+            if (key := table_key(data, columns)) is not None:
+                warn_of_unused(str(path), "item", (other for other in data if other != key))
+            return records_cells(data if key is None else data[key], str(path))
         is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
-        return (_workbook_grid if is_workbook else _text_grid)(path, columns)
-    return _frame_grid(source) if hasattr(source, "iloc") else records_grid(source, "the records")
+        return (_workbook_cells if is_workbook else _text_cells)(path, columns)
+    return _frame_cells(source) if hasattr(source, "iloc") else records_cells(source, "the records")
 
 
 def is_number_like(cell: Any) -> bool:
@@ -60,7 +59,18 @@ def is_number_like(cell: Any) -> bool:
     return bool(_NUMBER_LIKE.fullmatch(str(cell).strip()))
 
 
-def records_grid(records: Any, name: str) -> Grid:
+def is_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
+
+
+def table_key(document: Any, columns: Columns) -> Any:
+    """The key of the list of records that names the most columns, or None if there is no list."""
+    items = document.items() if isinstance(document, Mapping) else ()
+    named = {key: columns.named(list(value[0])) for key, value in items if is_records(value)}
+    return max(named, key=named.__getitem__, default=None)
+
+
+def records_cells(records: Any, name: str) -> Cells:
     """A list with one mapping a row. A list in a cell stands for a tuple."""
     if not isinstance(records, list | tuple) or not records:
         raise InputError(f"{name} must be a table: a file, a DataFrame or a list of records")
@@ -77,10 +87,10 @@ def records_grid(records: Any, name: str) -> Grid:
 
     cells: list[Sequence[Any]] = [[cell(record.get(key)) for record in records] for key in keys]
     header = [str(key).strip() for key in keys]
-    return Grid(name, name, header, cells, range(1, len(records) + 1), "record")
+    return Cells(name, name, header, cells, range(1, len(records) + 1), "record")
 
 
-def _frame_grid(frame: Any) -> Grid:
+def _frame_cells(frame: Any) -> Cells:
     name = "the DataFrame"
     frame = (frame.to_frame() if frame.ndim == 1 else frame).dropna(how="all")
     places = frame.index
@@ -90,14 +100,14 @@ def _frame_grid(frame: Any) -> Grid:
         raise InputError(f"{name} has no rows")
     cells = [
         column.to_numpy()
-        if column.dtype.kind in "iuf" and not column.hasnans
+        if column.dtype.kind in "biuf" and not column.hasnans
         else column.astype(object).where(column.notna(), "").tolist()
         for _, column in frame.items()
     ]
-    return Grid(name, name, [str(title).strip() for title in frame.columns], cells, places, "row")
+    return Cells(name, name, [str(title).strip() for title in frame.columns], cells, places, "row")
 
 
-def _text_grid(path: Path, columns: Columns) -> Grid:
+def _text_cells(path: Path, columns: Columns) -> Cells:
     with files.opened(path) as file:
         lines = list(islice(file, _HEADER_LINES))
         if any("\0" in line for line in lines):
@@ -105,6 +115,7 @@ def _text_grid(path: Path, columns: Columns) -> Grid:
         delimiter, top = _split(lines, columns)
         if max(map(columns.named, top), default=0) < 3:
             foreign.refuse_known_language(path, lines)
+            _refuse_prose(path, top, columns)
         first, has_header = _find_header(str(path), "line", top, columns)
         rest = chain(lines[first:], file)
         reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True)
@@ -115,6 +126,18 @@ def _text_grid(path: Path, columns: Columns) -> Grid:
             raise InputError(
                 f"{path}, line {first + reader.line_num}: {error}; look for an unclosed quote"
             ) from None
+
+
+def _refuse_prose(path: Path, top: Sequence[Row], columns: Columns) -> None:
+    """Text in which no line names columns, and most lines differ in length, is no table."""
+    widths = [len(row) for row in top if _filled(row) and not _is_comment(row)]
+    if columns.chosen or not widths or any(columns.named(row) > len(row) / 4 for row in top):
+        return
+    if max(widths) == 1 or 2 * max(map(widths.count, widths)) <= len(widths):
+        raise InputError(
+            f"{path} is text but not a table: no line names columns such as state and action, "
+            "and its lines do not split into equally many cells"
+        )
 
 
 def _split(lines: list[str], columns: Columns) -> tuple[str, list[list[str]]]:
@@ -133,45 +156,19 @@ def _split(lines: list[str], columns: Columns) -> tuple[str, list[list[str]]]:
     return max(((mark, rows(mark)) for mark in _DELIMITERS + " " * spaced), key=merit)
 
 
-def _workbook_grid(path: Path, columns: Columns) -> Grid:
-    files.check_file(path)
-    with files.decoding(path, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
-        sheets = _worksheets(path)
-    if not sheets:
+def _workbook_cells(path: Path, columns: Columns) -> Cells:
+    if not (sheets := worksheets(path)):
         raise InputError(f"{path} is empty")
 
-    def merit(title: str) -> int:
-        return max(map(columns.named, sheets[title][:_HEADER_LINES]))
+    def top(rows: Mapping[int, Row]) -> list[Row]:
+        return [rows.get(number, []) for number in range(1, _HEADER_LINES + 1)]
 
-    title = max(sheets, key=merit)
+    title = max(sheets, key=lambda title: max(map(columns.named, top(sheets[title]))))
     rows = sheets.pop(title)
-    notes.warn_of_unused(str(path), "worksheet", sheets, f"the table is read from {title!r}")
-    first, has_header = _find_header(str(path), "row", rows[:_HEADER_LINES], columns)
-    return _from_rows(str(path), "row", enumerate(rows[first:], first + 1), has_header)
-
-
-def _worksheets(path: Path) -> dict[str, list[list[Any]]]:
-    """The rows of each worksheet that is not empty."""
-    import openpyxl
-
-    with zipfile.ZipFile(path) as archive:
-        size = sum(item.file_size for item in archive.infolist())
-    files.check_amount(path, size, MAX_WORKBOOK_BYTES, "bytes once unpacked")
-    sheets: dict[str, list[list[Any]]] = {}
-    cells = 0
-    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-        for sheet in book.worksheets:
-            # One far cell spans a huge rectangle, which pandas.read_excel would fill at once.
-            sheet.reset_dimensions()
-            rows, width = [], 1
-            for row in sheet.iter_rows(values_only=True):
-                rows.append(["" if cell is None else cell for cell in row])
-                width = max(width, len(row))
-                files.check_amount(path, cells + width * len(rows), MAX_CELLS, "cells or more")
-            cells += width * len(rows)
-            if any(map(_filled, rows)):
-                sheets[sheet.title] = rows
-    return sheets
+    warn_of_unused(str(path), "worksheet", sheets, f"the table is read from {title!r}")
+    first, has_header = _find_header(str(path), "row", top(rows), columns)
+    below = ((number, row) for number, row in rows.items() if number > first)
+    return _from_rows(str(path), "row", below, has_header)
 
 
 def _filled(row: Row) -> list[str]:
@@ -202,7 +199,7 @@ def _find_header(name: str, unit: str, top: Sequence[Row], columns: Columns) -> 
     for k in range(first):
         cells = _filled(top[k])
         if len(cells) == len(_filled(top[first])) and sum(map(is_number_like, cells)) > 1:
-            notes.warn(f"{name}, {unit} {k + 1}: this row stands above the header and is not used")
+            warn(f"{name}, {unit} {k + 1}: this row stands above the header and is not used")
     return first, True
 
 
@@ -216,7 +213,7 @@ def _from_rows(
     rows: Iterable[tuple[int, list[Any]]],
     has_header: bool,
     delimiter: str | None = None,
-) -> Grid:
+) -> Cells:
     rows = iter(rows)
     place, first = next(rows)
     width = max((k + 1 for k, cell in enumerate(first) if str(cell).strip()), default=1)
@@ -243,4 +240,4 @@ def _from_rows(
         cells += row
         places.append(number)
     by_column: list[Sequence[Any]] = [cells[k::width] for k in range(width)]
-    return Grid(name, where, header, by_column, places, unit, delimiter)
+    return Cells(name, where, header, by_column, places, unit, delimiter)

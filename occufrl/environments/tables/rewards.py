@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
-from occufrl.environments import notes
 from occufrl.environments.labels import Finder, read_labels
-from occufrl.environments.tables.cells import read_grid
+from occufrl.environments.tables.cells import read_cells
 from occufrl.environments.tables.columns import Columns, titled
 from occufrl.environments.tables.sheets import Sheet, as_rewards, sheet_of
+from occufrl.environments.warnings import listed, warn
 from occufrl.errors import InputError
 
 _KEYS = ("state", "action", "next_state", "outcome")
@@ -40,7 +40,7 @@ def read_rewards(
     entry = matching_entries(sheet, rewards, theirs, [keys[role].codes for role in roles])
     if len(lacking := np.flatnonzero(entry < 0)):
         first = ", ".join(f"{r} {keys[r].labels[keys[r].codes[lacking[0]]]!r}" for r in roles)
-        notes.warn(
+        warn(
             f"{sheet.name} gives no reward for {len(lacking):,} of the transitions, so they earn "
             f"0; the first has {first} ({table.name}, {table.place(int(lacking[0]))})"
         )
@@ -57,9 +57,9 @@ def matching_entries(
     for row in np.flatnonzero(rewards != rewards[own])[:1].tolist():
         sheet.refuse(row, f"{sheet.place(own[row])} has another reward for the same entry")
     if len(idle := np.flatnonzero(~np.isin(own, wanted) & (rewards != 0)).tolist()):
-        notes.warn(
+        warn(
             f"{sheet.name}: no transition earns the reward in "
-            f"{notes.listed(map(sheet.place, idle), len(idle))}, so it is not used. A state's "
+            f"{listed(map(sheet.place, idle), len(idle))}, so it is not used. A state's "
             "reward is paid on leaving it, which a state without rows never does"
         )
     return np.where(wanted < len(rewards), wanted, -1)
@@ -74,10 +74,10 @@ def _reward_sheet(source: Any, columns: Columns) -> tuple[Sheet, Columns]:
         or (role in _KEYS and isinstance(choice, str) and not choice.isdigit())
     }
     columns = replace(columns, roles=(*_KEYS, "reward"), chosen=chosen)
-    grid = read_grid(source, columns)
-    present = {r: c for r, c in chosen.items() if r == "reward" or titled(grid.header, str(c))}
-    found = replace(columns, chosen=present).candidates(grid.where, grid.header)
-    return sheet_of(grid, found, ["reward"]), columns
+    raw = read_cells(source, columns)
+    present = {r: c for r, c in chosen.items() if r == "reward" or titled(raw.header, str(c))}
+    found = replace(columns, chosen=present).candidates(raw.where, raw.header)
+    return sheet_of(raw, found, ["reward"]), columns
 
 
 def _codes(sheet: Sheet, role: str, labels: Sequence[Hashable], table: str) -> Integers:

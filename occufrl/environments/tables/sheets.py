@@ -10,15 +10,16 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from occufrl._inputs import Booleans, Floats, Integers
-from occufrl.environments import notes
-from occufrl.environments.tables.cells import Grid, is_number_like
+from occufrl.environments.tables.cells import Cells, is_number_like
 from occufrl.environments.tables.columns import (
     HOW_TO_CHOOSE,
     Columns,
+    cost_role,
     holds_amounts,
     missing_columns,
     names_a_cost,
 )
+from occufrl.environments.warnings import warn, warn_of_unused
 from occufrl.errors import InputError
 
 EMPTY = "is empty; fill it in, or remove the row if it is a note or a total"
@@ -72,13 +73,16 @@ class Sheet:
 
     def flags(self, role: str) -> Booleans:
         """A column of true and false, in which an empty cell is false."""
-        flags = [_FLAGS.get(str(cell).strip().casefold()) for cell in self.cells[role]]
+        cells = self.cells[role]
+        texts = list(map(str, cells.tolist() if isinstance(cells, np.ndarray) else cells))
+        meanings = {text: _FLAGS.get(text.strip().casefold()) for text in set(texts)}
+        flags = [meanings[text] for text in texts]
         if None in flags:
-            row = flags.index(None)
+            row, verb = flags.index(None), "starts" if role == "start" else "ends"
             self.refuse(
                 row,
                 f"the cell in column {self.titles[role]!r} is {self.cells[role][row]!r}; it must "
-                "be true or false, or 1 or 0, to say whether the episode ends. If the column "
+                f"be true or false, or 1 or 0, to say whether the episode {verb}. If the column "
                 "means something else, rename it",
             )
         return np.array(flags, dtype=bool)
@@ -102,7 +106,8 @@ class Sheet:
         cells = self.cells[role]
         try:
             values = np.array(cells, dtype=np.float64)
-            if marks == {"."} and values.ndim == 1 and np.isfinite(values).all():
+            plain = marks == {"."} and values.ndim == 1 and not _holds_truth_values(cells)
+            if plain and np.isfinite(values).all():
                 return values
         except (TypeError, ValueError, OverflowError):
             pass
@@ -149,6 +154,11 @@ class Sheet:
         return value
 
 
+def _holds_truth_values(cells: Any) -> bool:
+    """Whether True or False is among the cells, which NumPy would read as 1 or 0."""
+    return not isinstance(cells, np.ndarray) and not {bool, np.bool_}.isdisjoint(map(type, cells))
+
+
 def _signed(cell: str) -> str:
     """A number's text without its currency, and with a plain minus for −1, (1) or 1-."""
     text = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("–", "-")
@@ -156,35 +166,48 @@ def _signed(cell: str) -> str:
     return f"-{inner[1] or inner[2]}" if (inner := _BRACKETED.fullmatch(text)) else text
 
 
-def sheet_of(grid: Grid, found: Mapping[str, Sequence[int]], required: Sequence[str]) -> Sheet:
+def sheet_of(raw: Cells, found: Mapping[str, Sequence[int]], required: Sequence[str]) -> Sheet:
     """The columns that were found for each role. Any other that holds something is warned of."""
     if missing := [role for role in required if role not in found]:
-        raise _missing(grid, missing)
-    titles = [title or f"column {k}" for k, title in enumerate(grid.header)]
+        raise _missing(raw, missing)
+    titles = [title or f"column {k}" for k, title in enumerate(raw.header)]
     for role, (column, *rivals) in found.items():
         if rivals:
             raise InputError(
-                f"{grid.where}: the columns {titles[column]!r} and {titles[rivals[0]]!r} both give "
+                f"{raw.where}: the columns {titles[column]!r} and {titles[rivals[0]]!r} both give "
                 f"the {role}; remove or rename one, or choose with {HOW_TO_CHOOSE}"
             )
-    if not len(grid.places):
-        raise InputError(f"{grid.name} has a header but no rows")
+    if not len(raw.places):
+        raise InputError(f"{raw.name} has a header but no rows")
     used = {role: columns[0] for role, columns in found.items()}
     taken = set(used.values())
     unused = [
         title or k
-        for k, (title, cells) in enumerate(zip(grid.header, grid.columns, strict=True))
+        for k, (title, cells) in enumerate(zip(raw.header, raw.columns, strict=True))
         if k not in taken and not _says_nothing(title, cells)
     ]
-    notes.warn_of_unused(grid.name, "column", unused, f"give one a role with {HOW_TO_CHOOSE}")
+    warn_of_unused(raw.name, "column", unused, f"give one a role with {HOW_TO_CHOOSE}")
     return Sheet(
-        grid.name,
+        raw.name,
         {role: titles[column] for role, column in used.items()},
-        {role: grid.columns[column] for role, column in used.items()},
-        grid.places,
-        grid.unit,
-        grid.delimiter,
+        {role: raw.columns[column] for role, column in used.items()},
+        raw.places,
+        raw.unit,
+        raw.delimiter,
     )
+
+
+def read_numbers(
+    sheet: Sheet, roles: Sequence[str], costs: Sequence[str]
+) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    """Those of the roles' columns that are present, and the cost columns by their names."""
+    present = [role for role in (*roles, *map(cost_role, costs)) if role in sheet.cells]
+    numbers = dict(zip(present, sheet.numbers(*present), strict=True))
+    spent = {name: numbers.pop(cost_role(name)) for name in costs}
+    for name, amounts in spent.items():
+        for row in np.flatnonzero(~np.isfinite(amounts))[:1].tolist():
+            sheet.refuse(row, f"the cost in column {name!r} is {amounts[row]:g}; it must be finite")
+    return numbers, spent
 
 
 def as_rewards(sheet: Sheet, values: Floats, columns: Columns) -> Floats:
@@ -192,7 +215,7 @@ def as_rewards(sheet: Sheet, values: Floats, columns: Columns) -> Floats:
     title = sheet.titles["reward"]
     is_cost = names_a_cost(title) if columns.is_cost is None else columns.is_cost
     if names_a_cost(title) and not is_cost:
-        notes.warn(
+        warn(
             f"{sheet.name}: the column {title!r} was chosen as the reward, so it is maximised; "
             "choose it as the cost to have it minimised"
         )
@@ -213,13 +236,19 @@ def _says_nothing(title: str, cells: Sequence[Any]) -> bool:
     return not any(str(cell).strip() for cell in cells)
 
 
-def _missing(grid: Grid, roles: list[str]) -> InputError:
-    if sum(map(is_number_like, grid.header)) > 1 and "state" in roles:
+def _missing(raw: Cells, roles: list[str]) -> InputError:
+    if sum(map(is_number_like, raw.header)) > 1 and "state" in roles:
         return InputError(
-            f"{grid.where}: the table has no header; add one, or give the columns by position "
+            f"{raw.where}: the table has no header; add one, or give the columns by position "
             "from 0, as in --column state=0 --column action=1 --column next_state=2 "
             "--column probability=3 --column reward=4 (columns= in Python)"
         )
+    if "probability" in roles and not {"state", "action"} & set(roles):
+        also = ". If each row is a logged step, give --log, or use oc.estimate in Python"
+    else:
+        also = ""
     rewards = ", or give the rewards with --rewards FILE (rewards=)" * (roles == ["reward"])
-    problem = missing_columns(grid.where, grid.header, roles)
-    return InputError(f"{problem}. Rename a column, or choose it with {HOW_TO_CHOOSE}{rewards}")
+    problem = missing_columns(raw.where, raw.header, roles)
+    return InputError(
+        f"{problem}. Rename a column, or choose it with {HOW_TO_CHOOSE}{rewards}{also}"
+    )

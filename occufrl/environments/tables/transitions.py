@@ -1,25 +1,23 @@
 """Transition tables: text files, workbooks, records and DataFrames."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from occufrl._inputs import Floats, Integers
-from occufrl.environments import notes
+from occufrl._inputs import Integers
 from occufrl.environments.endings import Ending
 from occufrl.environments.environment import Environment
 from occufrl.environments.labels import Finder, read_labels, twins
-from occufrl.environments.start import read_start
-from occufrl.environments.stationary import Transitions, build, weights_by_layer, with_goal
-from occufrl.environments.tables.cells import read_grid
-from occufrl.environments.tables.columns import Columns, cost_names, cost_role
+from occufrl.environments.stationary import Transitions, build, checked_start
+from occufrl.environments.tables.cells import read_cells
+from occufrl.environments.tables.columns import Columns, cost_names
 from occufrl.environments.tables.rewards import Labelled, read_rewards
-from occufrl.environments.tables.sheets import Sheet, as_rewards, sheet_of
+from occufrl.environments.tables.sheets import Sheet, as_rewards, read_numbers, sheet_of
 from occufrl.environments.tables.wide import wide_sheet
+from occufrl.environments.warnings import warn
 from occufrl.errors import InputError
-from occufrl.models.layout import Layout
 
 _REQUIRED = ("state", "action", "next_state", "probability")
 
@@ -28,29 +26,25 @@ def from_table(
     source: Any,
     name: str = "table",
     *,
-    horizon: int | None = None,
-    discount: float | None = None,
-    goal: Any = None,
+    ending: Ending,
     start: Any = None,
     outcome: Any = None,
     columns: Any = None,
     rewards: Any = None,
     costs: Any = None,
+    minimize: bool = False,
+    terminal: Iterable[Hashable] = (),
 ) -> Environment:
-    """`source` is what `read_grid` takes, and so is `rewards`.
+    """`source` is what `read_cells` takes, and so is `rewards`.
 
-    A cost in the role of the reward is a negative reward. `costs` names columns for budgets.
+    A cost in the role of the reward is a negative reward. `costs` names columns for budgets. A
+    transition into one of the `terminal` states ends the episode.
     """
     chosen, names = Columns.of(columns), cost_names(costs)
+    chosen = replace(chosen, is_cost=True) if minimize else chosen
     sheet = _read_sheet(source, chosen.with_costs(names), has_rewards=rewards is None)
-    numeric = [r for r in ("probability", "reward", *map(cost_role, names)) if r in sheet.cells]
-    numbers = dict(zip(numeric, sheet.numbers(*numeric), strict=True))
-    probability, spent = numbers["probability"], {one: numbers[cost_role(one)] for one in names}
-    for column, amounts in spent.items():
-        for row in np.flatnonzero(~np.isfinite(amounts))[:1].tolist():
-            sheet.refuse(
-                row, f"the cost in column {column!r} is {amounts[row]:g}; it must be finite"
-            )
+    numbers, spent = read_numbers(sheet, ("probability", "reward"), names)
+    probability = numbers["probability"]
     for row in np.flatnonzero(probability < 0)[:1].tolist():
         sheet.refuse(row, f"the probability is {probability[row]:g}; it cannot be negative")
     ends = np.zeros(len(probability), dtype=bool)
@@ -60,6 +54,8 @@ def from_table(
     states, (state, next_state) = read_labels(sheet, "state", "next_state")
     actions, [action] = read_labels(sheet, "action")
     _refuse_misspellings(sheet, states, state, next_state)
+    marked = [place for place in map(Finder(states).find, terminal) if place is not None]
+    ends |= np.isin(next_state, marked) | np.isin(state, marked)
     keys = {
         "state": Labelled(states, state),
         "action": Labelled(actions, action),
@@ -74,7 +70,7 @@ def from_table(
         else read_rewards(rewards, chosen, sheet, keys)
     )
 
-    ending = Ending.of(sheet.name, horizon, discount, goal, has_start=start is not None)
+    ending.require(sheet.name, has_start=start is not None)
     rows = _rows_of_outcome(sheet, keys.get("outcome"), outcome)
     states, (state, next_state) = _in_use(states, state[rows], next_state[rows])
     actions, [action] = _in_use(actions, action[rows])
@@ -83,38 +79,20 @@ def from_table(
         ends=ends[rows] if ends[rows].any() else None,
         place=lambda entry: sheet.place(int(rows[entry])),
     )
-    initial = read_start(start, states, sheet.name)
+    initial = checked_start(transitions, start, ending, sheet.name)
     spellings = [
         f"{labels[one]!r} and {labels[other]!r} are different labels"
         for labels in (actions, states)
         for one, other in twins(labels)
     ]
     try:
-        env = build(transitions, initial, ending, name)
+        amounts = {column: values[rows] for column, values in spent.items()}
+        env = build(transitions, initial, ending, name, costs=amounts)
     except InputError as error:
         raise InputError(f"{error}. Note that {spellings[0]}") if spellings else error from None
     if spellings:
-        notes.warn(f"{name}: {spellings[0]}; spell them the same if they are one")
-    # Costs are discounted as rewards are, and stop at a goal.
-    playing = ~with_goal(transitions, initial, goal, name)[1]
-    weights = np.outer(weights_by_layer(ending), playing).reshape(-1, 1) if spent else 1.0
-    means = {
-        one: weights * _pair_means(env, transitions, amounts[rows])
-        for one, amounts in spent.items()
-    }
-    return replace(env, costs=means) if means else env
-
-
-def _pair_means(env: Environment, transitions: Transitions, amounts: Floats) -> Floats:
-    """Σ p·amount for each pair in every layer, and 0 where a pair has no row."""
-    layout: Layout = env.mdp.layout
-    pair = transitions.state.astype(np.int64) * layout.n_actions + transitions.action
-    size = layout.layer_sizes[0] * layout.n_actions
-    mass = np.bincount(pair, transitions.probability, size)
-    total = np.bincount(pair, transitions.probability * amounts, size)
-    means = np.divide(total, mass, out=np.zeros(size), where=mass > 0)
-    tiled: Floats = np.tile(means.reshape(-1, layout.n_actions), (layout.horizon, 1))
-    return tiled * layout.available
+        warn(f"{name}: {spellings[0]}; spell them the same if they are one")
+    return env
 
 
 def _read_sheet(source: Any, columns: Columns, *, has_rewards: bool) -> Sheet:
@@ -124,9 +102,9 @@ def _read_sheet(source: Any, columns: Columns, *, has_rewards: bool) -> Sheet:
         columns = replace(
             columns, chosen={r: c for r, c in columns.chosen.items() if r != "reward"}
         )
-    grid = read_grid(source, columns)
-    sheet = wide_sheet(grid, columns, required) or sheet_of(
-        grid, columns.candidates(grid.where, grid.header), required
+    raw = read_cells(source, columns)
+    sheet = wide_sheet(raw, columns, required) or sheet_of(
+        raw, columns.candidates(raw.where, raw.header), required
     )
     if not has_rewards and "reward" in sheet.cells:
         raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from occufrl._inputs import ROW_SUM_TOLERANCE
 from occufrl.environments.labels import Finder
-from occufrl.environments.tables.cells import Grid, is_number_like
+from occufrl.environments.tables.cells import Cells, is_number_like
 from occufrl.environments.tables.columns import Columns, usual_role
 from occufrl.environments.tables.sheets import Sheet, sheet_of
 
@@ -17,46 +17,46 @@ _LONG = ("next_state", "probability")
 _DECORATED = re.compile(r"(?:p|pr|prob|probability|to|next)[ _:(\[]+(.+?)[)\]]?", re.IGNORECASE)
 
 
-def wide_sheet(grid: Grid, columns: Columns, required: Sequence[str]) -> Sheet | None:
+def wide_sheet(raw: Cells, columns: Columns, required: Sequence[str]) -> Sheet | None:
     """The table with one row a transition, or None if no column is named after a state."""
-    found = columns.candidates(grid.where, grid.header)
-    long = [grid.header[found[role][0]] for role in _LONG if role in found]
+    found = columns.candidates(raw.where, raw.header)
+    long = [raw.header[found[role][0]] for role in _LONG if role in found]
     if "state" not in found or columns.chosen.keys() & _LONG:
         return None
     # A state may be called P or T. Titles such as those are short names only if they are no state.
     if len(long) == 2 and max(map(len, long)) > 4:
         return None
-    written = list(dict.fromkeys(map(str, grid.columns[found["state"][0]])))
+    written = list(dict.fromkeys(map(str, raw.columns[found["state"][0]])))
     states = Finder(written)
     if any(states.find(title) is None for title in long) and len(long) == 2:
         return None
     by_spelling = Counter(map(_spelling, written))
     respelt = {_spelling(label): label for label in written if by_spelling[_spelling(label)] == 1}
     # A column such as R stays the reward beside a state r.
-    labels = {t: _label(t, states, {} if usual_role(t) else respelt) for t in grid.header}
-    named = {title for title in grid.header if title and states.find(labels[title]) is not None}
-    found = columns.candidates(grid.where, grid.header, reserved=named)
+    labels = {t: _label(t, states, {} if usual_role(t) else respelt) for t in raw.header}
+    named = {title for title in raw.header if title and states.find(labels[title]) is not None}
+    found = columns.candidates(raw.where, raw.header, reserved=named)
     roles = {role: found[role] for role in found if role not in (*_LONG, "terminated")}
     taken = {column for claims in roles.values() for column in claims}
-    free = [k for k, title in enumerate(grid.header) if title and k not in taken]
-    targets = [k for k in free if grid.header[k] in named]
+    free = [k for k, title in enumerate(raw.header) if title and k not in taken]
+    targets = [k for k in free if raw.header[k] in named]
     if not targets:
         return None
 
     # Other columns of numbers are states without rows, but only if probability is left for them.
-    if (_probabilities(grid, targets).sum(axis=1) < 1 - ROW_SUM_TOLERANCE).any():
-        others = [k for k in free if k not in targets and _holds_numbers(grid.columns[k])]
-        if others and _fits(_probabilities(grid, targets + others)):
+    if (_probabilities(raw, targets).sum(axis=1) < 1 - ROW_SUM_TOLERANCE).any():
+        others = [k for k in free if k not in targets and _holds_numbers(raw.columns[k])]
+        if others and _fits(_probabilities(raw, targets + others)):
             targets = sorted(targets + others)
     if endings := [k for k in found.get("terminated", ()) if k not in targets]:
         roles["terminated"] = endings
     needed = [role for role in required if role not in _LONG]
-    sheet = sheet_of(grid, roles | {f"to {k}": [k] for k in targets}, needed)
-    table = _probabilities(grid, targets)
+    sheet = sheet_of(raw, roles | {f"to {k}": [k] for k in targets}, needed)
+    table = _probabilities(raw, targets)
     kept = table != 0
     kept[:, 0] |= ~kept.any(axis=1)  # A row of zeros must still be seen, to be refused.
     row, target = np.nonzero(kept)
-    following = [labels[grid.header[targets[k]]] for k in target.tolist()]
+    following = [labels[raw.header[targets[k]]] for k in target.tolist()]
     return (
         sheet.take(row, roles)
         .with_column("next_state", "the header", following)
@@ -89,11 +89,11 @@ def _fits(table: Any) -> bool:
     return bool((table.sum(axis=1) <= 1 + ROW_SUM_TOLERANCE).all())
 
 
-def _probabilities(grid: Grid, targets: list[int]) -> Any:
+def _probabilities(raw: Cells, targets: list[int]) -> Any:
     """A (rows, targets) array, in which an empty cell is 0."""
-    titles = {str(k): grid.header[k] for k in targets}
-    cells = {str(k): _zero_if_empty(grid.columns[k]) for k in targets}
-    sheet = Sheet(grid.name, titles, cells, grid.places, grid.unit, grid.delimiter)
+    titles = {str(k): raw.header[k] for k in targets}
+    cells = {str(k): _zero_if_empty(raw.columns[k]) for k in targets}
+    sheet = Sheet(raw.name, titles, cells, raw.places, raw.unit, raw.delimiter)
     return np.column_stack(sheet.numbers(*cells))
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from occufrl._inputs import Floats, Integers
 from occufrl.polytopes import kernels
-from occufrl.polytopes.geometry.chosen import ChosenKernel, transition_keys
+from occufrl.polytopes.geometry.optimistic_kernel import OptimisticKernel, transition_keys
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
 from occufrl.regularizers import SHANNON, Regularizer
 
 
-class Triples(ChosenKernel):
+class Triples(OptimisticKernel):
     """z is q(x,a,x′) on the network's transitions, followed by q on the last layer's pairs."""
 
     name = "triples"

@@ -9,7 +9,7 @@ from occufrl.errors import InputError
 
 _AS_TABLE = "as a table with the columns state, action, next_state, probability and reward"
 _CONTAINERS = {".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".npy", ".pkl", ".gz", ".zip"}
-PRISM_COMPANIONS = (".trew", ".srew", ".rewt", ".rews", ".lab", ".sta")
+PRISM_COMPANIONS = (".trew", ".srew", ".rewt", ".rews", ".rew", ".lab", ".sta")
 
 
 class _Language(NamedTuple):
@@ -37,6 +37,35 @@ _LANGUAGES = (
         "is in the language of a model checker or a planner, which occufrl does not read. "
         f"Export the model as PRISM's explicit .tra files, or {_AS_TABLE}",
     ),
+    _Language(
+        (".tntp",),
+        r"\s*<(NUMBER OF (ZONES|NODES|LINKS)|END OF METADATA)>",
+        "is a TNTP transportation network, which occufrl does not read. Put its links into a "
+        "networkx graph, and load that with start=, goal= and weight=",
+    ),
+    _Language(
+        (".gml", ".dot", ".gv", ".gexf", ".osm"),
+        r"\s*((strict\s+)?(di)?graph\b[^,;\t]*[\[{]|p sp \d|\*[Vv]ertices\b)",
+        "is a graph in a format that occufrl does not read. Read it with networkx or OSMnx, and "
+        "load that graph, or save it as .graphml",
+    ),
+    _Language(
+        (),
+        r"\s*(numStates|numActions|mdptype)\s",
+        "is not a table: it lists an MDP by keywords, such as numStates and transition. Write its "
+        f"transitions {_AS_TABLE}",
+    ),
+    _Language(
+        (),
+        r"(?i)\s*<(\?xml|!doctype|html|graphml)",
+        "is not a table but XML or a web page. If it is GraphML, end its name in .graphml; if it "
+        "was downloaded, fetch the raw file",
+    ),
+    _Language(
+        (),
+        r'\s*\[?\s*\{\s*("|$)',
+        "is not a table but JSON; end its name in .json, or in .jsonl if it has one record a line",
+    ),
 )
 
 
@@ -49,9 +78,10 @@ def refuse_known_suffix(path: Path) -> None:
             "arrays as .npz, or read it yourself and give oc.load the DataFrame or the arrays"
         )
     if suffix in PRISM_COMPANIONS:
+        model = path.with_name(f"{path.name.partition('.')[0]}.tra")
         raise InputError(
-            f"{path} is one of PRISM's explicit files; load {path.with_suffix('.tra')}, "
-            "and the files beside it are read too"
+            f"{path} is one of the explicit files of PRISM or Storm; load the transitions, such "
+            f"as {model}, and the files beside them are read too"
         )
     for language in _LANGUAGES:
         if suffix in language.suffixes:

@@ -9,100 +9,69 @@ import numpy as np
 from scipy import sparse
 
 from occufrl import _inputs
-from occufrl.environments import notes
-from occufrl.environments import warnings as doubts
 from occufrl.environments.endings import Ending
-from occufrl.environments.environment import Environment, Outcomes, RewardMap
-from occufrl.environments.graphs import cyclic as cyclic_graphs
+from occufrl.environments.environment import Environment, Outcomes, RewardMap, stored_reward_map
+from occufrl.environments.graphs.weighted import KINDS, with_an_action_an_edge
+from occufrl.environments.graphs.writing import CYCLIC_VERSION
 from occufrl.environments.start import read_start
-from occufrl.environments.stationary import Transitions, allowed, build, in_order
+from occufrl.environments.stationary import Transitions, allowed, build, checked_start, in_order
+from occufrl.environments.warnings import warn_of_discount, warn_of_penalties, warn_of_unused
 from occufrl.errors import InputError
 from occufrl.models import graphs
 from occufrl.models.layered import LayeredMDP
 from occufrl.models.layout import Layout
 from occufrl.models.stationary import StationaryMDP
 
-_KINDS = ("reward", "loss", "cost")
 _STRUCTURE = {"action", "probability", "id", "key"}
 _OF_NODES = {"initial", "state", "layer", "actions"}
 _OF_DRAWINGS = {"label", "name", "pos", "x", "y", "color", "size", "shape", "style", "width"}
 
 
-def to_graph(env: Environment) -> nx.MultiDiGraph:
-    """One edge an outcome, so a next state that comes with two losses has two edges."""
-    layout, outcomes = env.mdp.layout, env.outcomes or Outcomes.of_model(env.mdp)
-    if isinstance(env.mdp, StationaryMDP):
-        return cyclic_graphs.to_saved_graph(env, env.mdp, outcomes)
-    graph = graphs.graph_of_states(layout)
-    graph.graph.update(
-        name=env.name, reward_best=env.reward_map.best, reward_span=env.reward_map.span
-    )
-    nodes = list(graph)
-    start, targets, probabilities, losses = (array.tolist() for array in outcomes)
-    for state, action in np.argwhere(layout.available).tolist():
-        row = (state * layout.n_actions + action) % (len(start) - 1)
-        entries, mean = range(start[row], start[row + 1]), float(env.losses[state, action])
-        following = layout.offsets[layout.state_layers[state] + 1]
-        if following == layout.n_states:
-            lottery = [[probabilities[t], losses[t]] for t in entries if losses]
-            certain = all(loss == mean for _, loss in lottery)
-            graph.nodes[nodes[state]].setdefault("loss", []).append(mean if certain else lottery)
-            continue
-        for t in entries:
-            graph.add_edge(
-                nodes[state],
-                nodes[following + targets[t]],
-                action=layout.action_labels[action],
-                probability=probabilities[t],
-                loss=losses[t] if losses else mean,
-            )
-    return graph
-
-
 def from_graph(
-    graph: Any,
-    name: str | None = None,
-    *,
-    horizon: int | None = None,
-    discount: float | None = None,
-    goal: Any = None,
-    start: Any = None,
+    graph: Any, name: str | None = None, *, ending: Ending, start: Any = None, weight: Any = None
 ) -> Environment:
-    """A graph with a cycle, a discount or a goal is stationary. Any other is layered as it is."""
+    """A graph without cycles is layered as it is, unless it is to end other than by a horizon."""
     name = str(graph.name or name or "graph")
-    if goal is not None and not nx.get_edge_attributes(graph, "action"):
-        graph = cyclic_graphs.with_an_action_an_edge(graph)
+    has_actions = bool(nx.get_edge_attributes(graph, "action"))
+    if has_actions and weight is not None:
+        raise InputError(
+            f"the edges of {name} have actions; leave out --weight (weight= in Python), and name "
+            "the attribute 'cost'"
+        )
+    if weighted := not has_actions and (ending.goal is not None or weight is not None):
+        graph = with_an_action_an_edge(graph, weight, name)
     if not graph.is_directed() or not graph:
-        raise InputError(f"{name} must be a directed graph with some nodes")
-    kind = _kind(graph)
-    asked = discount is not None or goal is not None
-    if "reward_span" in graph.graph and asked:
-        raise InputError(f"{name} is a saved model; leave out --discount and --goal")
-    if "reward_span" in graph.graph and graph.graph.get("occufrl_version") == cyclic_graphs.VERSION:
-        if horizon is not None or start is not None:
-            raise InputError(f"{name} is a saved model; leave out --horizon and --start")
-        return cyclic_graphs.from_saved_graph(graph, name)
-    layered = not asked and (nx.is_directed_acyclic_graph(graph) or "reward_span" in graph.graph)
+        raise InputError(
+            f"{name} must be a directed graph with some nodes; for shortest paths in an undirected "
+            "one, give --goal (goal= in Python)"
+        )
+    kind, horizon, saved = _kind(graph), ending.horizon, "reward_span" in graph.graph
+    asked = weighted or ending._replace(horizon=None).is_given
+    if saved and graph.graph.get("occufrl_version", 1) >= CYCLIC_VERSION:
+        if ending.is_given or start is not None:
+            raise InputError(
+                f"{name} is a saved model; leave out --horizon, --discount, --goal, --average and "
+                "--start"
+            )
+        return _saved_with_cycles(graph, name)
+    if saved and asked:
+        raise InputError(f"{name} is a saved model; leave out --discount, --goal and --average")
+    layered = not asked and (nx.is_directed_acyclic_graph(graph) or saved)
     _warn_of_unused(graph, kind, name, _OF_NODES if layered or horizon else _OF_NODES | {"goal"})
     if layered:
-        notes.warn_of_discount(name, graph.graph)
+        warn_of_discount(name, graph.graph)
         return _layered(graph, kind, name, horizon, start)
 
-    if goal is None and horizon is None:
-        goal = [node for node, ends in graph.nodes(data="goal") if ends] or None
-    if discount is None and horizon is None:
-        discount = notes.stated_discount(name, graph.graph)
-    elif discount is None:
-        notes.warn_of_discount(name, graph.graph)
+    ending = ending.with_stated(name, graph.graph)
+    if ending.goal is None and horizon is None:
+        ending = ending._replace(goal=[x for x, ends in graph.nodes(data="goal") if ends] or None)
     for node in nx.get_node_attributes(graph, kind):
         raise InputError(
             f"the node {node!r} has a {kind}; in a graph with cycles, put it on the node's edges"
         )
     if start is None:
         start = nx.get_node_attributes(graph, "initial") or None
-    ending = Ending.of(
-        f"{name} has a cycle, and", horizon, discount, goal, has_start=start is not None
-    )
+    ending.require(name if weighted else f"{name} has a cycle, and", has_start=start is not None)
     sources, actions, targets, probability, value = zip(*_edges(graph, kind), strict=True)
     row_of = {node: row for row, node in enumerate(graph)}
     column_of = {action: column for column, action in enumerate(dict.fromkeys(actions))}
@@ -115,8 +84,31 @@ def from_graph(
         list(row_of),
         list(column_of),
     )
-    initial = read_start(start, list(graph), name)
-    return build(transitions, initial, ending, name)
+    initial = checked_start(transitions, start, ending, name)
+    return build(transitions, initial, ending, name, has_dead_ends=weighted)
+
+
+def _saved_with_cycles(graph: Any, name: str) -> Environment:
+    mdp = StationaryMDP.from_networkx(graph)
+    row_of = {node: row for row, node in enumerate(graph)}
+    column_of = {action: column for column, action in enumerate(mdp.layout.action_labels)}
+    entries = []
+    for edge in graph.edges(data=True):
+        source, action, target, chance = graphs.read_edge(*edge)
+        loss = _inputs.number(f"the loss of the edge {source!r} -> {target!r}", edge[2].get("loss"))
+        entries.append(
+            (row_of[source] * mdp.n_actions + column_of[action], row_of[target], chance, loss)
+        )
+    pair, following, chances, losses = map(
+        np.array, zip(*sorted(entries, key=lambda e: e[:2]), strict=True)
+    )
+    starts = np.searchsorted(pair, np.arange(mdp.kernel.shape[0] + 1))
+    outcomes = Outcomes.of(starts, following, chances, losses)
+    stored = (graph.graph.get(f"reward_{key}") for key in ("best", "span", "at_end"))
+    means = outcomes.mean_losses().reshape(mdp.layout.shape)
+    return Environment(
+        mdp, means, reward_map=stored_reward_map(*stored), name=name, outcomes=outcomes
+    )
 
 
 def _layered(graph: Any, kind: str, name: str, horizon: int | None, start: Any) -> Environment:
@@ -166,7 +158,7 @@ def _layered(graph: Any, kind: str, name: str, horizon: int | None, start: Any) 
     else:
         reward_map = RewardMap.covering(reward)
         loss = reward_map.loss(reward)
-        doubts.warn_of_penalties(name, reward, lambda entry: describe(int(pair[entry])))
+        warn_of_penalties(name, reward, lambda entry: describe(int(pair[entry])))
     first_entry = np.searchsorted(pair, np.arange(layout.available.size + 1))
     following = layout.offsets[layout.state_layers[pair // layout.n_actions] + 1]
     outcomes = Outcomes.of(first_entry, target - following, probability, loss)
@@ -202,20 +194,21 @@ def _warn_of_unused(graph: Any, kind: str, name: str, of_nodes: set[str]) -> Non
     ):
         keys = {key for *_, attributes in items for key in attributes}
         unused = sorted(keys - read - _OF_DRAWINGS - {kind}, key=str)
-        notes.warn_of_unused(name, f"{owner} attribute", unused)
+        warn_of_unused(name, f"{owner} attribute", unused)
 
 
 def _kind(graph: Any) -> str:
     """Which of reward, loss and cost the graph uses. With none, every reward is 0."""
     on_edges = {key for *_, attributes in graph.edges(data=True) for key in attributes}
     named = on_edges.union(*(attributes for _, attributes in graph.nodes(data=True)))
-    kinds = [kind for kind in _KINDS if kind in named]
+    kinds = [kind for kind in KINDS if kind in named]
     if len(kinds) > 1:
         raise InputError(f"the graph has both {kinds[0]!r} and {kinds[1]!r}; keep only one")
     if not kinds and (others := on_edges - _STRUCTURE):
         raise InputError(
             "the edges need the attributes 'action', 'probability' and one of 'reward', 'loss' "
-            f"or 'cost'; rename or remove {', '.join(sorted(map(repr, others)))}"
+            f"or 'cost'; rename or remove {', '.join(sorted(map(repr, others)))}. For shortest "
+            "paths, give --goal and --weight (goal= and weight= in Python)"
         )
     return kinds[0] if kinds else "reward"
 
@@ -228,6 +221,9 @@ def _edges(graph: Any, kind: str) -> Iterator[tuple[Any, ...]]:
         if valued and kind not in attributes:
             raise InputError(f"{edge} has no attribute {kind!r}, as others do; give it one")
         value = attributes.get(kind, 0)
+        for key in (kind, "probability"):
+            if isinstance(attributes.get(key), bool | np.bool_):
+                raise InputError(f"the {key} of {edge} is {attributes[key]}; it must be a number")
         if not (isinstance(value, float | np.floating) and math.isinf(value)):
             value = _inputs.number(f"the {kind} of {edge}", value)
         yield *graphs.read_edge(source, target, attributes), value
@@ -243,7 +239,7 @@ def _endings(
         raise InputError(f"{what} must be one number, or one for each of its actions {actions}")
     for action, value in zip(actions, values, strict=True):
         lottery = _inputs.floats(what, value if isinstance(value, list | tuple) else [[1, value]])
-        if lottery.shape[1:] != (2,) or np.isnan(lottery).any():
+        if lottery.shape[1:] != (2,) or np.isnan(lottery).any() or isinstance(value, bool):
             raise InputError(f"{what} must hold numbers or lists of [probability, {kind}]")
         yield from ((action, *outcome) for outcome in lottery.tolist())
 
