@@ -9,18 +9,21 @@ from occufrl.regularizers import SHANNON, Regularizer
 
 
 def usual_length(mdp: MDP) -> float:
-    """H, or else the least expected number of steps, which is 1/(1 − γ) without a goal."""
-    if isinstance(mdp, LayeredMDP):
-        return mdp.horizon
-    return max(1.0, mdp._least_length)
+    """H, or else the least expected number of steps, which is 1/(1 − γ) without a goal.
+
+    With average reward it is 1, since q and the estimates are per step.
+    """
+    if mdp.layout.average:
+        return 1.0
+    return max(1.0, mdp._least_length) if mdp.layout.has_cycles else mdp.horizon
 
 
 def any_tradeoff(
     regularizer: Regularizer, mdp: MDP, episodes: int, *, full: bool, mirror: bool
 ) -> Tradeoff:
     """`tradeoff`, with `usual_length` for H. Repeated visits void its proof."""
-    if isinstance(mdp, LayeredMDP):
-        return tradeoff(regularizer, mdp, episodes, full=full, mirror=mirror)
+    if not mdp.layout.has_cycles:
+        return tradeoff(regularizer, cast(LayeredMDP, mdp), episodes, full=full, mirror=mirror)
     length = usual_length(mdp)
     alike = cast(
         LayeredMDP, SimpleNamespace(horizon=length, _folded=mdp._folded, layout=mdp.layout)

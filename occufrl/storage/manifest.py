@@ -1,14 +1,14 @@
 """experiment.json, which says what experiment a folder holds.
 
 Version 1 has the stamp, and:
-- `source`, `horizon` and `adversary`, for people; `episodes` and `seeds`;
+- `source`, `horizon` and `adversary`, for people; `episodes`, `seeds` and any `block`;
 - the digests `model` and `losses`, and `constraints` if budgets score all the runs;
 - `settings`, each with its `label`, its `family` (the label without η), its `learner` and
   `options` as text, and their `digest`;
 - `identity`, the digest of `essentials`;
 - once tuning has finished, `tuning`: its `seeds`, its `settings` by label, and their `digest`. Each
   has the values `chosen`, those at the `edges` of the range, and the `trials` with their `options`
-  and mean `regret`.
+  and mean `regret`. From 0.3.0 it has its `default_eta`, and a trial its `episodes` and `seeds`.
 """
 
 import json
@@ -58,6 +58,7 @@ def essentials(manifest: Manifest) -> dict[str, Any]:
         "number of episodes": manifest["episodes"],
         "losses": manifest["losses"],
         **({"constraints": manifest["constraints"]} if "constraints" in manifest else {}),
+        **({"block": manifest["block"]} if "block" in manifest else {}),
         "learners or settings": sorted((s["label"], s["digest"]) for s in manifest["settings"]),
     }
 
