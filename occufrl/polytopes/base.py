@@ -55,6 +55,8 @@ class Polytope(ABC):
     layout: Layout
     network: Network
     row_sets: RowSets | None
+    # The end of a message, if a bound that the user did not set may be why a budget fails.
+    _narrowed = ""
 
     def __repr__(self) -> str:
         return (

@@ -24,6 +24,8 @@ class Plannable(Protocol):
     def layout(self) -> Layout: ...
     @property
     def _folded(self) -> Network: ...
+    @property
+    def _narrowed(self) -> str: ...
     def least_value(self, loss: Floats) -> float: ...
     def _vertex(self, loss: Floats) -> Vertex: ...
 
@@ -59,6 +61,10 @@ class Budgets(NamedTuple):
     def mixture(self, polytope: Plannable, loss: Floats) -> Mixture:
         """The mixture of the polytope's plans that has the least loss within the budgets."""
         return best_mixture(polytope._vertex, loss, self.costs, self.limits, self.sizes)
+
+    def prices(self, mixture: Mixture) -> Floats:
+        """λ for each budget, in units of the loss for one unit of its cost."""
+        return np.zeros(len(self.units)) if mixture.prices is None else mixture.prices / self.units
 
     @property
     def sizes(self) -> Floats:
@@ -102,7 +108,7 @@ def place_budgets(polytope: Plannable, budgets: Sequence[Budget]) -> Budgets:
         if least[k] > limit + _ROUNDING * size:
             raise InputError(
                 f"no policy meets budget {k}: its limit is {limit:.9g}, but the least cost that "
-                f"can be reached is {least[k]:.9g}"
+                f"can be reached is {least[k]:.9g}{polytope._narrowed}"
             )
     if len(budgets) > 1:
         eased = placed._replace(limits=placed.limits + _ROUNDING * placed.sizes)
@@ -113,7 +119,7 @@ def place_budgets(polytope: Plannable, budgets: Sequence[Budget]) -> Budgets:
                 "no policy meets the budgets together. Alone, their least costs are "
                 f"{_listed(least)}; but with the weights {_listed(weights)}, the least total cost "
                 f"is {polytope.least_value(weights @ costs):.9g} and the limits allow "
-                f"{weights @ limits:.9g}"
+                f"{weights @ limits:.9g}{polytope._narrowed}"
             )
     return placed
 

@@ -73,6 +73,10 @@ def solve(
     step = _solve_with_any(problem) if solver == "auto" else _solve_as_asked(solver, problem)
     if problem.objective is not None:
         problem.objective.check(step.point.occupancy)
+    plain = not (problem.budgets or problem.objective or problem.cvxpy_constraints)
+    cost = problem.cost if plain else None
+    if caveat := problem.geometry.caveat(step.point, problem.regularizer, cost):
+        warnings.warn(caveat, stacklevel=2)
     return step if problem.polytope is polytope else step._within(polytope)
 
 

@@ -77,6 +77,10 @@ class Geometry(ABC):
         net = self.folded
         return bool(net.out_start[-1] > net.out_start[net.n_moving_pairs])
 
+    def caveat(self, point: Point, regularizer: Regularizer, cost: Floats | None) -> str | None:
+        """What to tell the user about an accepted step. `cost` is None if it has side terms."""
+        return None
+
     def shifted_cost(self, losses: Floats, eta: float) -> tuple[Floats, Floats, float]:
         """ηL on the pairs less what no policy can avoid, that shift by layer, and the scale."""
         net = self.folded
