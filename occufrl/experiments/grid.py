@@ -31,6 +31,7 @@ class Setting(NamedTuple):
     maker: Maker
     options: dict[str, Any]
     shown: dict[str, str]
+    planned: int | None = None  # the episodes that its learner expects, if its runs stop early
 
     @property
     def label(self) -> str:
@@ -43,7 +44,7 @@ class Setting(NamedTuple):
 
     def make(self, mdp: MDP, episodes: int, seed: int = 0) -> Learner:
         """A fresh learner for the run with this seed."""
-        options = dict(self.options)
+        options, episodes = dict(self.options), self.planned or episodes
         if not _names_delay(self.maker):
             options.pop("delay", None)
         # A function's own default, as in `lambda mdp, seed=s: ...`, is the user's choice.

@@ -34,10 +34,12 @@ class Experiment:
     identity: str
     checkpoint_seconds: float
     constraints: Sequence[Budget] | None = None
+    block: int | None = None
 
     def simulation(self, setting: Setting, learner: Learner, **options: Any) -> Simulation:
         """A run of the setting's learner."""
-        options = {"episodes": self.episodes, "constraints": self.constraints} | options
+        shared = {"episodes": self.episodes, "constraints": self.constraints, "block": self.block}
+        options = shared | options
         return Simulation(learner, self.mdp, self.adversary, delay=setting.delay, **options)
 
 

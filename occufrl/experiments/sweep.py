@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from occufrl import _inputs
+from occufrl import _inputs, plots
 from occufrl.adversaries import as_adversary, make_adversary
 from occufrl.environments import Environment, load
 from occufrl.errors import InputError
@@ -19,7 +19,6 @@ from occufrl.experiments.playing import Experiment, rehearse
 from occufrl.experiments.results import Comparison, write_tables
 from occufrl.experiments.running import Runner, interruptible
 from occufrl.models.layered import MDP
-from occufrl.plots import figures
 from occufrl.solving import Budget
 from occufrl.storage.fingerprint import fingerprint
 from occufrl.storage.folder import Folder, slug
@@ -35,6 +34,7 @@ def compare(
     *,
     adversary: Any = None,
     episodes: int = 10_000,
+    block: int | None = None,
     seeds: int | Iterable[int] = 5,
     tune: bool = False,
     jobs: int = 1,
@@ -53,9 +53,10 @@ def compare(
     - `adversary` is a name or anything that `run` takes. By default it is the source's own losses.
     - `delay` is an option of every learner, and goes to `run`.
     - `constraints=[budget, ...]` scores every run, and goes to the learners that take it.
+    - With average reward an episode is `block` steps, 100 by default, of a walk that never resets.
     - `seeds` is a list, or N for 0 to N − 1.
     - `tune` chooses each setting's `eta`, `gamma` and `baseline`, where it has them and they are
-      not given, on other seeds. That takes up to 48 more runs a setting.
+      not given, on other seeds. That takes about ten more runs a setting.
     - `jobs` local processes play the runs, or else the workers of the Dask `scheduler`.
     - `out` is a folder that keeps the runs, so that the same call continues where it stopped.
       `under` instead makes one inside that folder, named after the experiment.
@@ -79,12 +80,14 @@ def compare(
     budgets = _shared_budgets(options)
     settings = grid.expand(learners, options, list(inspect.signature(compare).parameters)[2:-1])
     mdp, adversary, about = _arena(source, adversary, episodes)
+    if block is not None:
+        about["block"] = block = _inputs.count("block", block)
     if budgets:
         about["constraints"] = fingerprint(budgets)
         settings = [_under(setting, budgets) for setting in settings]
     manifest = manifest_of(about, seeds, [one.described(tuned=bool(tune)) for one in settings])
     identity = manifest["identity"]
-    experiment = Experiment(mdp, adversary, settings, episodes, identity, interval, budgets)
+    experiment = Experiment(mdp, adversary, settings, episodes, identity, interval, budgets, block)
 
     if under is not None:
         out = Path(under) / f"{slug(Path(about['source']).name)}-{experiment.identity[:8]}"
@@ -151,10 +154,15 @@ def _play_trials(
     about: Manifest,
     folder: Folder | None,
     trials: list[grid.Setting],
+    episodes: int | None = None,
+    seeds: list[int] = tuning.SEEDS,
 ) -> Comparison:
     """A round of tuning, as an experiment of its own inside the folder."""
-    manifest = manifest_of(about, tuning.SEEDS, [trial.described() for trial in trials])
-    experiment = replace(experiment, settings=trials, identity=manifest["identity"])
+    episodes = episodes or experiment.episodes
+    described = [trial.described() for trial in trials]
+    manifest = manifest_of(about | {"episodes": episodes}, seeds, described)
+    identity = manifest["identity"]
+    experiment = replace(experiment, settings=trials, episodes=episodes, identity=identity)
     if folder is None:
         return runner.complete(experiment, manifest, None)
     inner = folder.for_trials(manifest)
@@ -210,12 +218,10 @@ def _seeds(seeds: int | Iterable[int]) -> list[int]:
 def _publish(comparison: Comparison, folder: Path) -> None:
     write_tables(comparison, folder)
     if len(comparison.runs):
-        figures.save(figures.regret(comparison, ax=figures.paper_axes()), folder / "regret.png")
+        plots.save(plots.regret(comparison, ax=plots.paper_axes()), folder / "regret.png")
         for measure in ("feasible_regret", "violation"):
             if measure in comparison.curves:
-                drawn = figures.regret(comparison, ax=figures.paper_axes(), measure=measure)
-                figures.save(drawn, folder / f"{measure}.png")
-        if any(len(rows) > 1 for rows in figures.rate_families(comparison).values()):
-            figures.save(
-                figures.regret_by_eta(comparison, ax=figures.paper_axes()), folder / "eta.png"
-            )
+                drawn = plots.regret(comparison, ax=plots.paper_axes(), measure=measure)
+                plots.save(drawn, folder / f"{measure}.png")
+        if any(len(rows) > 1 for rows in plots.rate_families(comparison).values()):
+            plots.save(plots.regret_by_eta(comparison, ax=plots.paper_axes()), folder / "eta.png")

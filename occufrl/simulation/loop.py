@@ -33,7 +33,7 @@ from occufrl.simulation.recorders import (
     running_sums,
 )
 from occufrl.simulation.results import Curve, Run
-from occufrl.simulation.roaming import Roaming
+from occufrl.simulation.rollout import NO_BLOCKS, world_with_cycles
 from occufrl.simulation.world import LayeredWorld, World
 
 
@@ -47,6 +47,7 @@ def run(
     progress: bool = False,
     constraints: Sequence[Budget] | None = None,
     delay: Delay = 0,
+    block: int | None = None,
 ) -> Run:
     """Play the learner in the model. The learner keeps what it learns.
 
@@ -56,9 +57,18 @@ def run(
     The run is scored by the budgets in `constraints`, by default the learner's own, and the learner
     is shown their costs along each path. It hears of episode t after episode t + `delay`, which is
     a number or a function of t.
+
+    With average reward an episode is `block` steps, 100 by default, of a walk that never resets.
     """
     simulation = Simulation(
-        learner, mdp, adversary, episodes=episodes, seed=seed, constraints=constraints, delay=delay
+        learner,
+        mdp,
+        adversary,
+        episodes=episodes,
+        seed=seed,
+        constraints=constraints,
+        delay=delay,
+        block=block,
     )
     with progress_bar(simulation.episodes, "episode", shown=progress) as advance:
         while not simulation.finished:
@@ -83,11 +93,12 @@ class Simulation:
         recorders: Sequence[Recorder] = (),
         constraints: Sequence[Budget] | None = None,
         delay: Delay = 0,
+        block: int | None = None,
     ) -> None:
         check_fit(learner, mdp, adversary)
         self.learner, self.mdp = learner, mdp
         self.episodes, self.played = _inputs.count("episodes", episodes), 0
-        self._world, layout = _world_of(mdp, learner, adversary), mdp.layout
+        self._world, layout = _world_of(mdp, learner, adversary, block), mdp.layout
         self._draws = Draws(self._world.loss_layout, adversary, self.episodes, seed)
         self._total_table = np.zeros(self._world.loss_layout.shape)
         self._expected_loss = self._total_loss = self._seconds = 0.0
@@ -221,15 +232,13 @@ def play_blocks(simulations: Sequence[Simulation]) -> int:
     return size
 
 
-class _WorldWithCycles(World):
-    def play(self, policy: Floats, table: Floats, uniforms: Floats) -> tuple[float, Walk]:
-        return Roaming(self.mdp, self.outcomes).play(policy, table, uniforms)
-
-
-def _world_of(mdp: MDP, learner: Learner, adversary: Any) -> World:
+def _world_of(mdp: MDP, learner: Learner, adversary: Any, block: int | None) -> World:
     outcomes = adversary.outcomes if isinstance(adversary, Environment) else None
-    kind = _WorldWithCycles if mdp.layout.has_cycles else LayeredWorld
-    return kind(mdp, learner, outcomes)
+    if mdp.layout.has_cycles:
+        return world_with_cycles(mdp, learner, outcomes, block)
+    if block is not None:
+        raise InputError(NO_BLOCKS)
+    return LayeredWorld(mdp, learner, outcomes)
 
 
 def _same(one: Network, other: Network) -> bool:

@@ -150,7 +150,7 @@ class FeasibleRegret(Series):
     def at(self, totals: Totals) -> Floats:
         losses = totals.tables.take(self._polytope._folded.pairs, axis=1)
         least: Floats = np.array([self._least(loss) for loss in losses])
-        return totals.expected_loss - least
+        return totals.expected_loss - totals.world.weight * least
 
     def _least(self, loss: Floats) -> float:
         best = self._polytope._mixed(best_within(self._polytope, loss, self._budgets))
@@ -175,7 +175,7 @@ class Violation(Summing):
 
     def terms(self, world: World, tables: Floats) -> Floats:
         overruns, self._overruns = self._overruns, []
-        return np.array(overruns)
+        return world.weight * np.array(overruns)
 
     def _charge(self, learner: Learner, walk: Walk) -> None:
         policy = np.asarray(learner.policy, np.float64)

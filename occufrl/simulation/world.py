@@ -31,6 +31,8 @@ class World:
 
     #: The model as a compiled rollout reads it, if one can play here.
     compiled: forms.World | None = None
+    #: How many times an episode counts a table: a block's length, where q is per step.
+    weight = 1
 
     def __init__(self, mdp: Any, learner: Learner, outcomes: Outcomes | None) -> None:
         self.mdp, self.learner, self._own_outcomes = mdp, learner, outcomes

@@ -103,7 +103,7 @@ def test_the_measures_under_budgets_have_their_closed_forms(tmp_path):
     options = {"adversary": [[0, 1]], "episodes": 10, "seeds": 2, "out": tmp_path}
     results = oc.compare(ARMS, ["uniform", "ftrl"], constraints=budgets, **options)
     assert results.summary()["violation"].tolist() == pytest.approx([13, 0], abs=1e-6)
-    axes = oc.plots.regret(results, measure="violation", ax=oc.plots.figures.paper_axes())
+    axes = oc.plots.regret(results, measure="violation", ax=oc.plots.paper_axes())
     assert axes.lines[0].get_ydata()[-1] == pytest.approx(13)
     with pytest.raises(oc.InputError, match="its constraints"):
         oc.compare(ARMS, ["uniform", "ftrl"], **options)
