@@ -1,5 +1,6 @@
 """Small sources, and a backward induction that shares no code with the package."""
 
+import random
 from collections import defaultdict
 
 import numpy as np
@@ -95,3 +96,28 @@ def rewards_met(env, episodes=300):
     recorder = Recorder(env.mdp)
     oc.run(recorder, env.mdp, env, episodes=episodes)
     return env.reward_map.reward([episode.losses for episode in recorder.episodes])
+
+
+def logged_steps(rows, initial, *, steps, limit, seed):
+    """A log of uniform play. Rows are (state, action, next state, probability, reward, ends)."""
+    import pandas as pd
+
+    outcomes = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        outcomes[row[0]][row[1]].append(row)
+    draw, log, episode = random.Random(seed), [], 0
+    while len(log) < steps:
+        [state] = draw.choices(list(initial), initial.values())
+        for step in range(limit):
+            options = draw.choice(list(outcomes[state].values()))
+            [(_, action, following, _, reward, ends)] = draw.choices(
+                options, [o[3] for o in options]
+            )
+            cut = step == limit - 1 and not ends
+            log.append((episode, step, state, action, following, reward, ends, cut))
+            state = following
+            if ends:
+                break
+        episode += 1
+    names = "episode step state action next_state reward terminated truncated"
+    return pd.DataFrame(log, columns=names.split())

@@ -1,35 +1,51 @@
-"""From logged trajectories to counts of transitions."""
+"""From logged trajectories to counts of a layout's transitions."""
 
-from collections.abc import Hashable, Iterable, Mapping
+import os
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from occufrl._inputs import Integers
+from occufrl.environments.endings import SINK, is_sink
+from occufrl.environments.labels import Finder
+from occufrl.environments.tables.cells import is_records
+from occufrl.environments.tables.logs import UNKNOWN, Log, read_log
 from occufrl.errors import InputError
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
 
-_FORMAT = "give the columns state and action, with next_state or episode"
 
-
-def count_transitions(layout: Layout, trajectories: Any, *, pooled: bool) -> sparse.csr_array:
-    """N(x,a,x′) as a joined matrix, from episodes or from a DataFrame with a row for each step."""
-    if hasattr(trajectories, "columns"):
-        states, actions, following = _from_frame(layout, trajectories, pooled)
+def count_transitions(
+    layout: Layout, trajectories: Any, columns: Any, *, pooled: bool
+) -> tuple[sparse.csr_array, Integers]:
+    """N(x,a,x′) as a joined matrix, and the states to which the log says that terminations lead."""
+    sinks: Integers = np.empty(0, np.int64)
+    is_table = hasattr(trajectories, "columns") or isinstance(trajectories, str | os.PathLike)
+    if hasattr(trajectories, "columns") and not len(trajectories):
+        moves = _from_episodes(layout, [])
+    elif is_table or is_records(trajectories):
+        horizon = None if layout.has_cycles else layout.horizon
+        log = read_log(trajectories, columns, horizon=horizon, with_rewards=False)
+        found = np.flatnonzero([is_sink(label) for label in layout.state_labels])
+        found = found[layout.available[found].sum(axis=1) == 1]
+        _warn_of_unmarked_ends(log, horizon, has_sink=bool(len(found)))
+        moves, sinks = _from_log(layout, log, found, pooled), found if log.marks_ends else sinks
     else:
-        states, actions, following = _from_episodes(layout, trajectories)
+        moves = _from_episodes(layout, trajectories)
+    states, actions, following = moves
     places = (states * layout.n_actions + actions, following)
     shape = (layout.available.size, layout.n_states)
-    return sparse.csr_array((np.ones(len(states)), places), shape=shape)
+    return sparse.csr_array((np.ones(len(states)), places), shape=shape), sinks
 
 
 def _from_episodes(layout: Layout, episodes: Any) -> tuple[Integers, Integers, Integers]:
-    rule = "trajectories must be a list of Episode objects or a DataFrame"
+    rule = "trajectories must be a list of Episode objects, a DataFrame or a table file"
     if not isinstance(episodes, Iterable):
         raise InputError(f"{rule}, not {type(episodes).__name__}")
-    walks = []
+    moves = [np.empty((3, 0), np.int64)]
     for number, episode in enumerate(episodes):
         if not isinstance(episode, Episode):
             raise InputError(f"{rule}, but trajectories[{number}] is a {type(episode).__name__}")
@@ -37,96 +53,110 @@ def _from_episodes(layout: Layout, episodes: Any) -> tuple[Integers, Integers, I
             checked = episode.checked(layout)
         except InputError as error:
             raise InputError(f"trajectories[{number}]: {error}") from None
-        walks.append((checked.states, checked.actions))
-    states, actions = np.array(walks, np.int64).reshape(-1, 2, layout.horizon).swapaxes(0, 1)
-    return states[:, :-1].ravel(), actions[:, :-1].ravel(), states[:, 1:].ravel()
-
-
-def _from_frame(layout: Layout, frame: Any, pooled: bool) -> tuple[Integers, Integers, Integers]:
-    frame = frame.rename(columns={"layer": "step"} if "step" not in frame else {})
-    if not ({"state", "action"} <= set(frame) and {"next_state", "episode"} & set(frame)):
-        raise InputError(f"the log has the columns {', '.join(map(str, frame))}; {_FORMAT}")
-    for column in {"episode", "step", "state"} & set(frame):
-        _refuse(frame, frame[column].isna(), column, "it must not be empty")
-    if "step" not in frame:
-        frame = frame.assign(step=_implied_steps(layout, frame, pooled))
-    whole = frame["step"].isin(range(len(frame) + layout.horizon if pooled else layout.horizon))
-    _refuse(frame, ~whole, "step", f"steps are numbered from 0 to {layout.horizon - 1}")
-    if "next_state" not in frame:
-        frame = _with_next_states(frame)
-
-    # The last layer leads nowhere, but a pooled kernel learns from its transitions too.
-    last = layout.horizon - 2
-    frame = frame[frame["next_state"].notna() & (pooled or frame["step"] <= last)]
-    steps = frame["step"].to_numpy(np.int64)
-    states = _states(layout, frame, "state", steps)
-    following = _states(layout, frame, "next_state", steps + 1)
-    names = {name: a for a, label in enumerate(layout.action_labels) for name in _spellings(label)}
-    numbers = {a: a for a in range(layout.n_actions)}
-    actions = _looked_up(frame, "action", frame["action"], names, numbers, "no action has it")
-    layers = steps.clip(max=last)
-    states, following = layout.offsets[layers] + states, layout.offsets[layers + 1] + following
-    _refuse(frame, ~layout.available[states, actions], "action", "it is unavailable in that state")
+        moves.append(np.array([checked.states[:-1], checked.actions[:-1], checked.states[1:]]))
+    states, actions, following = np.concatenate(moves, axis=1)
     return states, actions, following
 
 
-def _implied_steps(layout: Layout, frame: Any, pooled: bool) -> Any:
-    """Each row's step, from its place in its episode or else from its state."""
-    if "episode" in frame:
-        return frame.groupby("episode").cumcount().to_numpy()
+def _warn_of_unmarked_ends(log: Log, horizon: int | None, *, has_sink: bool) -> None:
+    if log.marks_ends or any(map(is_sink, log.state_labels)):
+        return
+    if has_sink or (horizon and "next_state" not in log.sheet.cells and log.stops_early(horizon)):
+        log.warn_of_unmarked_ends()
+
+
+def _from_log(
+    layout: Layout, log: Log, sinks: Integers, pooled: bool
+) -> tuple[Integers, Integers, Integers]:
+    """A terminated step leads to the next layer's sink or, if it has none, to its next state."""
+    layers = _layers(layout, log, pooled)
+    # The last layer leads nowhere, but a pooled kernel learns from its transitions too.
     if pooled:
-        return 0
+        layers = layers.clip(max=layout.horizon - 2)
+    onward = layers if layout.has_cycles else layers + 1
+    sink_of = np.full(layout.horizon + 1, UNKNOWN)
+    sink_of[layout.state_layers[sinks]] = sinks
+    ends = log.terminated & (sink_of[onward] != UNKNOWN)
+    moves = (log.next_state != UNKNOWN) & ~ends & (onward < layout.horizon)
+    at_limit = (layers if log.step is None else log.step) >= layout.horizon - 1
+    log.refuse(
+        log.terminated & ~ends & ~moves & (layout.has_cycles | ~at_limit),
+        "state",
+        f"the episode terminates after it, but the model has no state {SINK!r} to lead to. Give "
+        "the column next_state, or load the model with its terminated transitions",
+    )
+    counted = moves | ends
+    states = _states(layout, log, "state", layers, counted)
+    following = np.where(ends, sink_of[onward], _states(layout, log, "next_state", onward, moves))
+    find = Finder(layout.action_labels).find
+    named = np.array([_or_unknown(find(label)) for label in log.action_labels])
+    numbered = _numbers(log.action_labels, layout.n_actions)
+    readings = [reading[log.action] for reading in (named, numbered)]
+    actions = _best_reading(log, "action", readings, counted, "no action has it")
+    unavailable = counted & ~layout.available[states, actions]
+    log.refuse(unavailable, "action", "it is unavailable in that state")
+    return states[counted], actions[counted], following[counted]
+
+
+def _layers(layout: Layout, log: Log, pooled: bool) -> Integers:
+    """Each step's layer, from its place in its episode or else from its state."""
+    numbered = log.sheet.cells.keys() & {"episode", "step"} or "next_state" not in log.sheet.cells
+    if layout.has_cycles or (pooled and not numbered):
+        return np.zeros(len(log.rows), np.int64)
+    if numbered and log.step is not None:
+        role = "step" if "step" in log.sheet.cells else "state"
+        wrong = (log.step < 0) | ((log.step >= layout.horizon) & (not pooled))
+        log.refuse(wrong, role, f"steps are numbered from 0 to {layout.horizon - 1}")
+        return log.step
     if len(set(layout.state_labels)) < layout.n_states:
         raise InputError("the layers share labels, so the log needs a column step or episode")
-    placed = zip(layout.state_labels, layout.state_layers.tolist(), strict=True)
-    layers = {name: layer for label, layer in placed for name in _spellings(label)}
-    return _looked_up(frame, "state", frame["state"], layers, {}, "no state has that label")
+    find = Finder(layout.state_labels).find
+    rows = np.array([_or_unknown(find(label)) for label in log.state_labels])[log.state]
+    log.refuse(rows == UNKNOWN, "state", "no state has that label")
+    return layout.state_layers[rows]
 
 
-def _with_next_states(frame: Any) -> Any:
-    frame = frame.sort_values(["episode", "step"], kind="stable")
-    episodes = frame.astype({"state": object}).groupby("episode")
-    gaps = episodes["step"].diff()
-    _refuse(frame, gaps.notna() & (gaps != 1), "step", "an episode's steps must be consecutive")
-    return frame.assign(next_state=episodes["state"].shift(-1).to_numpy())
+def _states(layout: Layout, log: Log, role: str, layers: Integers, needed: Any) -> Integers:
+    """The row of each step's state, or of its next state, in these layers."""
 
+    @cache
+    def finder(layer: int) -> Callable[[Hashable], int | None]:
+        return Finder(layout.state_labels[layout.layer(layer)]).find
 
-def _states(layout: Layout, frame: Any, column: str, steps: Integers) -> Integers:
-    """Each state's place within its layer."""
-    names: dict[Hashable, int] = {}
-    numbers: dict[Hashable, int] = {}
-    for row, layer in enumerate(layout.state_layers.tolist()):
-        numbers[layer, row] = place = row - int(layout.offsets[layer])
-        names |= {(layer, name): place for name in _spellings(layout.state_labels[row])}
-    given = zip(steps.clip(max=layout.horizon - 1).tolist(), frame[column], strict=True)
+    codes, size = getattr(log, role).clip(0), len(log.state_labels)
+    layers = layers.clip(max=layout.horizon - 1)
+    keys, inverse = np.unique(layers * size + codes, return_inverse=True)
+    places = [finder(key // size)(log.state_labels[key % size]) for key in keys.tolist()]
+    within = np.array(list(map(_or_unknown, places)))[inverse]
+    named = np.where(within == UNKNOWN, UNKNOWN, layout.offsets[layers] + within)
+    numbered = _numbers(log.state_labels, layout.n_states)[codes]
+    if layout.stationary:  # a pooled set counts a step of the last layer in the one before
+        moved = layout.offsets[layers] + numbered % layout.layer_sizes[0]
+        own = layout.state_layers[numbered]
+        fits = (own == layers) | ((own > layers) & (layers >= layout.horizon - 2))
+        numbered = np.where(fits & (numbered != UNKNOWN), moved, UNKNOWN)
+    else:
+        numbered = np.where(layout.state_layers[numbered] == layers, numbered, UNKNOWN)
     rule = "no state of its layer has that label (steps count from 0)"
-    return _looked_up(frame, column, given, names, numbers, rule)
+    return _best_reading(log, role, [named, numbered], needed, rule)
 
 
-def _spellings(label: Hashable) -> tuple[Hashable, str]:
-    """A label, and the text that it becomes in a CSV file."""
-    return label, str(label)
+def _numbers(labels: Sequence[Hashable], size: int) -> Integers:
+    """The labels read as indices."""
+    return np.array([k if isinstance(k, int) and 0 <= k < size else UNKNOWN for k in labels])
 
 
-def _looked_up(
-    frame: Any,
-    column: str,
-    given: Iterable[Hashable],
-    names: Mapping[Any, int],
-    numbers: Mapping[Any, int],
-    rule: str,
+def _or_unknown(position: int | None) -> int:
+    return UNKNOWN if position is None else position
+
+
+def _best_reading(
+    log: Log, role: str, readings: list[Integers], needed: Any, rule: str
 ) -> Integers:
-    """A column that holds labels throughout, or else indices throughout."""
-    keys = list(given)
-    readings = [
-        np.array([table.get(key, -1) for key in keys], np.int64) for table in (names, numbers)
-    ]
-    found = min(readings, key=lambda reading: int((reading < 0).sum()))
-    _refuse(frame, found < 0, column, rule)
+    """A column holds labels throughout, or else indices throughout."""
+    found = min(readings, key=lambda reading: int((needed & (reading == UNKNOWN)).sum()))
+    wrong = needed & (found == UNKNOWN)
+    if role not in log.sheet.cells:  # a next state is the state of the following row
+        role, wrong = "state", np.roll(wrong, 1)
+    log.refuse(wrong, role, rule)
     return found
-
-
-def _refuse(frame: Any, wrong: Any, column: str, rule: str) -> None:
-    for row in np.flatnonzero(wrong)[:1]:
-        value = frame[column].tolist()[row]
-        raise InputError(f"the log's {column} is {value!r} in row {frame.index[row]}; {rule}")

@@ -3,23 +3,24 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
+from scipy import sparse
 
 from occufrl import _inputs
-from occufrl._inputs import Floats, frozen
+from occufrl._inputs import Floats, Integers, frozen
 from occufrl.confidence.logs import count_transitions
 from occufrl.confidence.mixture import mixture_interval
 from occufrl.errors import InputError
 from occufrl.models import layers as _layers
 from occufrl.models.episode import Episode
-from occufrl.models.layered import LayeredMDP
-from occufrl.models.layers import per_entry, with_data
+from occufrl.models.layered import MDP, LayeredMDP
+from occufrl.models.layers import moving_states, per_entry, row_sums, with_data
 from occufrl.models.layout import Layout
-from occufrl.models.stationary import NEEDS_HORIZON, StationaryLayout
+from occufrl.models.stationary import StationaryMDP
 from occufrl.polytopes import BoxPolytope, ConfidencePolytope, L1Polytope
-from occufrl.polytopes.plausible import possible_transitions
+from occufrl.polytopes.plausible import possible_transitions, require_horizon_or_discount
 
 Width = Callable[[Floats, Floats, float], Floats]
 
@@ -53,7 +54,8 @@ class ConfidenceSet:
     With the default widths, the true kernel stays inside for all `episodes` with probability at
     least 1 − O(δ). `kind="beta"` is a much tighter box, which holds it for ever with probability
     at least 1 − δ. A `width_scale` below 1 voids these guarantees. `pooled=True` shares the counts
-    across the layers of a stationary layout, and None does so where it can.
+    across the layers of a stationary layout, and None does so where it can. The layout may be
+    that of a discounted model.
 
     `width(estimate, visits, ι)` gives a box's half-width for each possible transition. For
     `kind="l1"`, `width(successors, visits, ι)` gives each pair's radius. ι = ln(T|X||A|/δ).
@@ -84,8 +86,7 @@ class ConfidenceSet:
     ) -> None:
         if not isinstance(layout, Layout):
             raise InputError("a confidence set takes mdp.layout, since it must not see the kernel")
-        if isinstance(layout, StationaryLayout):
-            raise InputError(NEEDS_HORIZON)
+        require_horizon_or_discount(layout)
         self.layout = layout
         self.kind = _inputs.one_of("kind of confidence set", kind, ("box", "l1", "beta"))
         self.delta = _inputs.fraction("delta", delta)
@@ -103,7 +104,13 @@ class ConfidenceSet:
                 self.pooled = True
             elif pooled:
                 raise InputError("pooled=True needs the same support in every layer")
-        self._rebuild(np.zeros(self._support.nnz), epoch=0)
+        self._n_intervals = max(1, self._support.nnz // self._copies)
+        self._begin(self._support)
+
+    def _begin(self, support: sparse.csr_array) -> None:
+        self._support = support
+        self._keys = _layers.entry_rows(support) * self.layout.n_states + support.indices
+        self._rebuild(np.zeros(support.nnz), epoch=0)
 
     @classmethod
     def from_trajectories(
@@ -113,18 +120,21 @@ class ConfidenceSet:
         *,
         kind: str = "beta",
         pooled: bool | None = None,
+        columns: Any = None,
         **options: Any,
     ) -> Self:
         """The set that logged data leave plausible, by default the tightest kind there is.
 
-        `trajectories` is a list of `Episode` objects, or a DataFrame with a row for each step;
-        docs/unknown-transitions.md gives its columns. `options` are the constructor's.
+        `trajectories` is a list of `Episode` objects, or a DataFrame or a table file with a row
+        for each step; docs/logs.md gives its columns. `options` are the constructor's.
         """
         sized = "episodes" in options
         empty = cls(
             layout, kind=kind, pooled=pooled, episodes=options.pop("episodes", 1), **options
         )
-        counts = count_transitions(layout, trajectories, pooled=empty.pooled)
+        counts, sinks = count_transitions(layout, trajectories, columns, pooled=empty.pooled)
+        if len(sinks) and options.get("support") is None:
+            empty = empty._with_sinks(sinks)
         if not sized:
             # No layer has more transitions than there were episodes.
             by_layer = np.bincount(layout.state_layers.repeat(layout.n_actions), counts.sum(axis=1))
@@ -140,17 +150,32 @@ class ConfidenceSet:
         With `kind="beta"` it is enough that they have grown by half.
         """
         episode = episode.checked(self.layout)
-        entries = episode._entries_in(self.layout, self._support)
-        following = copy.copy(self)
-        following._counts = self._counts.copy()
-        following._counts[entries] += 1
-        pairs = episode.states[:-1] * self.layout.n_actions + episode.actions[:-1]
-        pairs %= len(self._until_rebuild)
-        following._until_rebuild = self._until_rebuild.copy()
-        np.subtract.at(following._until_rebuild, pairs, 1)
-        if (following._until_rebuild[pairs] <= 0).any():
+        if len(episode.states):
+            episode._entries_in(self.layout, self._support)
+        following = self._counted(episode.states[None], episode.actions[None])
+        if following._until_rebuild.min() <= 0:
             following._rebuild(following._counts, self.epoch + 1)
         return following
+
+    def _counted(self, states: Integers, actions: Integers) -> Self:
+        """The set with these valid episodes counted, one a row, and not rebuilt."""
+        pairs = (states[:, :-1] * self.layout.n_actions + actions[:, :-1]).ravel()
+        entries = np.searchsorted(self._keys, pairs * self.layout.n_states + states[:, 1:].ravel())
+        following, countdown = copy.copy(self), self._until_rebuild
+        following._counts, following._until_rebuild = self._counts.copy(), countdown.copy()
+        np.add.at(following._counts, entries, 1.0)
+        np.subtract.at(following._until_rebuild, pairs % len(countdown), 1.0)
+        return following
+
+    def _with_sinks(self, sinks: Integers) -> Self:
+        """The empty set in which these states, one a layer, lead only to each other."""
+        support, ended = self._support.copy(), copy.copy(self)
+        leaving = np.isin(_layers.entry_rows(support) // self.layout.n_actions, sinks)
+        support.data[leaving & ~np.isin(support.indices, sinks)] = 0
+        support.eliminate_zeros()
+        vars(ended).pop("_bounds", None)
+        ended._begin(support)
+        return ended
 
     def with_counts(self, counts: Any) -> Self:
         """The set rebuilt from counts N(x,a,x′), shaped as a model's `transitions`."""
@@ -167,9 +192,19 @@ class ConfidenceSet:
         return self._pair_sums(self._counts).reshape(self.layout.shape)
 
     @property
-    def estimate(self) -> LayeredMDP:
+    def estimate(self) -> Any:
         """The model P̄ at the set's centre. It is uniform at pairs never visited."""
-        return LayeredMDP(self.layout, with_data(self._support, self._centre))
+        layout, kernel = self.layout, with_data(self._support, self._centre)
+        if not layout.has_cycles:
+            return LayeredMDP(layout, kernel)
+        return StationaryMDP(
+            kernel,
+            layout.initial,
+            discount=layout.discount,
+            available=layout.available,
+            state_labels=layout.state_labels,
+            action_labels=layout.action_labels,
+        )
 
     @property
     def widths(self) -> Floats:
@@ -188,7 +223,7 @@ class ConfidenceSet:
         vacuous = (self._pair_sums(open_entries.astype(float)) == successors)[successors > 1]
         return float(vacuous.mean()) if len(vacuous) else 0.0
 
-    def covers(self, mdp: LayeredMDP) -> bool:
+    def covers(self, mdp: MDP) -> bool:
         """Whether the model's kernel is plausible. Only a simulation can ask."""
         return self.polytope.covers(mdp)
 
@@ -201,31 +236,33 @@ class ConfidenceSet:
         restored = copy.copy(self)
         restored._rebuild(np.array(state["counts_used"]), int(state["epoch"]))
         restored._counts = np.array(state["counts"])
-        since = self._pair_sums(self._shared(restored._counts - restored._counts_used))
-        restored._until_rebuild -= since[: len(restored._until_rebuild)]
+        since = self._shared(restored._counts - restored._counts_used)
+        restored._until_rebuild -= row_sums(self._shared_starts, since)
         return restored
 
     def _pair_sums(self, values: Floats) -> Floats:
-        sums: Floats = with_data(self._support, values).sum(axis=1)
-        return sums
+        return row_sums(self._support.indptr, values)
 
     @property
     def _copies(self) -> int:
         """How many layers share each row of the kernel."""
         return self.layout.horizon - 1 if self.pooled else 1
 
+    @property
+    def _shared_starts(self) -> Integers:
+        """Where the entries of each distinct row begin: those of one layer, if they are pooled."""
+        rows = self.layout.available.size // (self.layout.horizon if self.pooled else 1)
+        return np.asarray(self._support.indptr[: rows + 1])
+
     def _shared(self, counts: Floats) -> Floats:
-        """Each entry's count, summed over the layers that share it."""
-        if not self.pooled:
-            return counts
-        return np.tile(counts.reshape(self._copies, -1).sum(axis=0), self._copies)
+        """Each distinct entry's count, summed over the layers that share it."""
+        return np.asarray(counts.reshape(self._copies, -1).sum(axis=0))
 
     def _intervals(self, hits: Floats, visits: Floats, centre: Floats) -> tuple[Floats, Floats]:
         """How far below and above the centre each entry may be, with δ split over the entries."""
-        distinct = len(hits) // self._copies
-        ends = mixture_interval(hits[:distinct], visits[:distinct], self.delta / max(1, distinct))
+        ends = mixture_interval(hits, visits, self.delta / self._n_intervals)
         scale = np.where(visits > 0, self._width_scale, 1.0)
-        below, above = (scale * np.abs(np.tile(end, self._copies) - centre) for end in ends)
+        below, above = (scale * np.abs(end - centre) for end in ends)
         return below, above
 
     def _scaled_width(self, first: Floats, visits: Floats) -> Floats:
@@ -237,38 +274,42 @@ class ConfidenceSet:
         return widths
 
     def _rebuild(self, counts: Floats, epoch: int) -> None:
-        support, layout, hits = self._support, self.layout, self._shared(counts)
-        visits, successors = self._pair_sums(hits), np.diff(support.indptr).astype(float)
+        starts, layout, hits = self._shared_starts, self.layout, self._shared(counts)
+        visits, successors = row_sums(starts, hits), np.diff(starts)
+        trials, centre = visits.repeat(successors), (1 / successors.clip(1)).repeat(successors)
         # Sets are rebuilt most often early on, when few entries have been seen.
-        seen = np.flatnonzero(per_entry(support, visits > 0))
-        seen_visits = visits[visits > 0].repeat(np.diff(support.indptr)[visits > 0])
-        centre = per_entry(support, 1 / successors.clip(1))
-        centre[seen] = estimate = hits[seen] / seen_visits
+        seen = np.flatnonzero(trials)
+        centre[seen] = estimate = hits[seen] / trials[seen]
         if self.kind == "box":
             half, lower, upper = np.ones(len(hits)), np.zeros(len(hits)), np.ones(len(hits))
-            half[seen] = own = self._scaled_width(estimate, seen_visits).clip(max=1)
+            half[seen] = own = self._scaled_width(estimate, trials[seen]).clip(max=1)
             lower[seen], upper[seen] = (estimate - own).clip(0), (estimate + own).clip(max=1)
             self._enclose(lower, upper)
-            widths = self._pair_sums(half)
+            widths = row_sums(starts, half)
         elif self.kind == "beta":
-            below, above = self._intervals(hits, per_entry(support, visits), centre)
+            below, above = self._intervals(hits, trials, centre)
             self._enclose((centre - below).clip(0), (centre + above).clip(max=1))
             # What some entries of a row lose, the others gain.
-            widths = 2 * np.minimum(self._pair_sums(below), self._pair_sums(above))
+            widths = 2 * np.minimum(row_sums(starts, below), row_sums(starts, above))
         else:
-            widths = self._scaled_width(successors, visits) * (successors > 0)
-            radius = widths.reshape(layout.shape)[: layout.layer(-1).start]
-            self.polytope = L1Polytope(with_data(support, centre), radius, layout, support)
-        self.epoch, self._centre, self._widths = epoch, centre, frozen(widths.reshape(layout.shape))
+            widths = self._scaled_width(successors.astype(float), visits) * (successors > 0)
+        table = np.zeros(layout.shape)
+        table.ravel()[: self._copies * len(widths)] = np.tile(widths, self._copies)
+        self.epoch, self._centre, self._widths = epoch, np.tile(centre, self._copies), frozen(table)
+        if self.kind == "l1":
+            middle, radius = with_data(self._support, self._centre), table[: moving_states(layout)]
+            self.polytope = L1Polytope(middle, radius, layout, self._support)
         self._counts = self._counts_used = counts
-        distinct = visits[: len(visits) // layout.horizon] if self.pooled else visits
-        self._until_rebuild = np.maximum(1, distinct / 2 if self.kind == "beta" else distinct)
+        self._until_rebuild = np.maximum(1, visits / 2 if self.kind == "beta" else visits)
 
     def _enclose(self, lower: Floats, upper: Floats) -> None:
-        bounds = lower, upper
-        # A box stays vacuous for its first visits, and building it again would cost the most.
-        if hasattr(self, "_bounds") and all(map(np.array_equal, bounds, self._bounds)):
-            return
-        self._bounds = bounds
-        floor, ceiling = (with_data(self._support, bound) for bound in self._bounds)
-        self.polytope = BoxPolytope(floor, ceiling, self.layout)
+        bounds, box = (np.tile(lower, self._copies), np.tile(upper, self._copies)), None
+        if hasattr(self, "_bounds"):
+            # A box stays vacuous for its first visits, and a new one would lose what it has cached.
+            if all(map(np.array_equal, bounds, self._bounds)):
+                return
+            box = cast(BoxPolytope, self.polytope)._with_bounds(*bounds)
+        if box is None:
+            floor, ceiling = (with_data(self._support, bound) for bound in bounds)
+            box = BoxPolytope(floor, ceiling, self.layout)
+        self._bounds, self.polytope = bounds, box

@@ -78,6 +78,11 @@ def _stated_discount(name: str, attributes: Mapping[str, Any]) -> float | None:
     return next(iter(values - {1.0}), None)
 
 
+def is_sink(label: Hashable) -> bool:
+    """Whether a label is the sink's, which gets a star for each state that already has its name."""
+    return isinstance(label, str) and label.rstrip("*") == SINK
+
+
 def find_goal(goal: Any, labels: Sequence[Hashable], over: Booleans, name: str) -> Booleans:
     """Which states the goal names. "terminated" names those where the episode is `over`."""
     found, states = np.zeros(len(labels), dtype=bool), Finder(labels)

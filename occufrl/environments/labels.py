@@ -18,7 +18,7 @@ from occufrl.errors import InputError
 # Leading zeros make an id text, as in 007. R and NumPy write whole numbers as 1e+05.
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,30})([.,][0-9]*)?([eE][+-][0-9]{1,2})?")
 _THOUSAND = re.compile(r"[1-9][0-9]{0,2}[.,]000")
-_MISSING = re.compile(r"n/?a|nan|null|[?-]|#n/a|#\S+[!?]", re.IGNORECASE)
+MISSING = re.compile(r"n/?a|nan|null|[?-]|#n/a|#\S+[!?]", re.IGNORECASE)
 
 
 def read_labels(sheet: Sheet, *roles: str) -> tuple[list[Hashable], list[Integers]]:
@@ -27,11 +27,11 @@ def read_labels(sheet: Sheet, *roles: str) -> tuple[list[Hashable], list[Integer
     If all are whole numbers they are integers, in rising order. Otherwise they stay as they were
     written, in the order of first appearance.
     """
-    columns = [_distinct(sheet, role) for role in roles]
+    columns = [distinct_cells(sheet, role) for role in roles]
     written = list(dict.fromkeys(label for _, found in columns for label in found))
     whole = {label: _whole(label) for label in written}
     words = [label for label in written if whole[label] is None]
-    numbered = len(words) < len(written) and all(_MISSING.fullmatch(str(word)) for word in words)
+    numbered = len(words) < len(written) and all(MISSING.fullmatch(str(word)) for word in words)
     for role, (codes, found) in zip(roles, columns, strict=True):
         seen: dict[int | None, Hashable] = {}
         for code, label in enumerate(found):
@@ -39,7 +39,7 @@ def read_labels(sheet: Sheet, *roles: str) -> tuple[list[Hashable], list[Integer
             twin = seen.setdefault(whole[label], label)
             if label == "":
                 problem = EMPTY
-            elif numbered and _MISSING.fullmatch(str(label)):
+            elif numbered and MISSING.fullmatch(str(label)):
                 problem = f"is {label!r}, which marks a missing value; fill it in"
             elif not words and twin != label and _THOUSAND.fullmatch(str(label)):
                 problem = f"is {label!r}, which may be the id {twin!r}; write ids in plain digits"
@@ -118,7 +118,8 @@ def from_json(value: Any) -> Any:
     return tuple(map(from_json, value)) if isinstance(value, list) else value
 
 
-def _distinct(sheet: Sheet, role: str) -> tuple[Integers, list[Hashable]]:
+def distinct_cells(sheet: Sheet, role: str) -> tuple[Integers, list[Hashable]]:
+    """Each cell's position among the column's distinct cells, and those."""
     import pandas as pd
 
     try:

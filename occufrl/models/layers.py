@@ -66,11 +66,16 @@ def infer_sizes(
 def join(name: str, layers: Any, layout: Layout, *, clip: bool = False) -> sparse.csr_array:
     """One new matrix, without zeros, repeated entries or the rows of unavailable actions.
 
-    `layers` is a list of per-layer arrays, or a sparse matrix that is already joined. With
-    `clip`, negative entries become 0 and are not refused.
+    `layers` is a list of per-layer arrays, or a sparse matrix that is already joined; a layout
+    with cycles has one array. With `clip`, negative entries become 0 and are not refused.
     """
     shape = (layout.n_states * layout.n_actions, layout.n_states)
-    if sparse.issparse(layers):
+    if layout.has_cycles:
+        given = layers if sparse.issparse(layers) else _inputs.floats(name, layers)
+        if given.shape not in (shape, dense := (*layout.shape, layout.n_states)):
+            raise InputError(f"{name} must be dense {dense} or sparse {shape}, not {given.shape}")
+        matrix = sparse.csr_array(given.reshape(shape), dtype=np.float64, copy=True)
+    elif sparse.issparse(layers):
         if layers.shape != shape:
             raise InputError(
                 f"{name} must be a list of layers or one sparse matrix of shape {shape}, "
@@ -118,18 +123,23 @@ def _stack(
     return sparse.vstack(blocks, format="csr")
 
 
-def split(matrix: sparse.csr_array, layout: Layout, *, dense: bool, fill: float = 0.0) -> list[Any]:
+def split(matrix: sparse.csr_array, layout: Layout, *, dense: bool, fill: float = 0.0) -> Any:
     """The inverse of `join`. In a dense layer, entries that are not stored become `fill`."""
-    layers = []
-    for h in range(layout.horizon - 1):
-        first, last = layout.offsets[h : h + 2] * layout.n_actions
-        block = matrix[first:last, layout.layer(h + 1)]
-        if dense:
-            filled = np.full(block.shape, fill)
-            filled[entry_rows(block), block.indices] = block.data
-            block = filled.reshape(layout.layer_sizes[h], layout.n_actions, -1)
-        layers.append(block)
-    return layers
+
+    def shaped(block: sparse.csr_array) -> Any:
+        if not dense:
+            return block
+        filled = np.full(block.shape, fill)
+        filled[entry_rows(block), block.indices] = block.data
+        return filled.reshape(-1, layout.n_actions, block.shape[1])
+
+    if layout.has_cycles:
+        return shaped(matrix.copy())
+    rows = layout.offsets * layout.n_actions
+    return [
+        shaped(matrix[rows[h] : rows[h + 1], layout.layer(h + 1)])
+        for h in range(layout.horizon - 1)
+    ]
 
 
 def repeats(kernel: sparse.csr_array, layout: Layout) -> bool:
@@ -154,6 +164,13 @@ def per_entry(matrix: sparse.csr_array, per_row: ArrayLike) -> Any:
     return np.repeat(per_row, np.diff(matrix.indptr))
 
 
+def row_sums(starts: Integers, values: Floats) -> Floats:
+    """The sum of each row of a compressed matrix, without the cost of making the matrix."""
+    sums, filled = np.zeros(len(starts) - 1), np.flatnonzero(starts[1:] > starts[:-1])
+    sums[filled] = np.add.reduceat(values, starts[filled])
+    return sums
+
+
 def with_data(matrix: sparse.csr_array, data: Floats) -> sparse.csr_array:
     return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
@@ -167,10 +184,15 @@ def values_on(pattern: sparse.csr_array, matrix: sparse.csr_array) -> Floats:
     return np.asarray(matrix[entry_rows(pattern), columns], dtype=np.float64)
 
 
+def moving_states(layout: Layout) -> int:
+    """How many states have transitions. They come first, and on layers the last layer follows."""
+    return layout.n_states if layout.has_cycles else layout.layer(-1).start
+
+
 def moving_pairs(layout: Layout) -> Booleans:
     """Which rows need a next state: the available pairs outside the last layer."""
-    moving = layout.available.copy()
-    moving[layout.layer(-1)] = False
+    moving = layout.available & ~layout.at_goal[:, None]
+    moving[moving_states(layout) :] = False
     return moving.ravel()
 
 

@@ -12,6 +12,7 @@ from occufrl.models import layers as _layers
 from occufrl.models.layers import per_entry, values_on, with_data
 from occufrl.models.layout import Layout, stacked
 from occufrl.passes.forms import ROW_ROUNDING, RowSets
+from occufrl.polytopes.discounted import Discounted
 from occufrl.polytopes.forbidding import row_totals
 from occufrl.polytopes.plausible import ConfidencePolytope, layout_for, possible_transitions
 
@@ -20,7 +21,14 @@ class L1Polytope(ConfidencePolytope):
     """The plausible rows have ‖p − center‖₁ ≤ radius, and are 0 outside `support` if it is given.
 
     `center` and `support` are shaped as a model's `transitions`, and `radius[h]` is (S_h, A).
+    With the layout of a discounted model, `radius` is (S, A).
     """
+
+    def __new__(
+        cls, center: Any = None, radius: Any = None, layout: Any = None, support: Any = None
+    ) -> "L1Polytope":
+        discounted = cls is L1Polytope and getattr(layout, "has_cycles", False)
+        return super().__new__(DiscountedBall if discounted else cls)
 
     def __init__(
         self, center: Any, radius: Any, layout: Layout | None = None, support: Any = None
@@ -37,6 +45,8 @@ class L1Polytope(ConfidencePolytope):
         self._store(layout, with_data(allowed, inside), centre, centre, _layers.all_dense(center))
         vars(self)["row_sets"] = self.row_sets._replace(radius=radii[self.network.pairs].clip(0, 2))
 
+    vars(__new__)["__wrapped__"] = __init__  # so that help shows this signature
+
     def _must_reach(self, pairs: slice, moves: slice, deadly: Booleans) -> Booleans:
         centre, _, radius = self.row_sets
         too_far = row_totals(self.network, pairs, centre[moves] * deadly) > radius[pairs] / 2
@@ -49,7 +59,7 @@ class L1Polytope(ConfidencePolytope):
         lost = np.bincount(self._sources, centre * dropped, len(radius))
         # An ordinary ball inside that set has the same transitions.
         spread = kept * (lost[: len(self._radius)] / self._row_sums(kept))[self._sources]
-        radii = self.table((radius - 2 * lost).clip(0))[: layout.layer(-1).start]
+        radii = self.table((radius - 2 * lost).clip(0))[: _layers.moving_states(layout)]
         ball = L1Polytope(self._joined(centre * kept + spread), radii, layout, self._joined(kept))
         centre = values_on(ball._inside, self._joined(centre))[ball._entries]
         radius = self.table(radius - lost).take(ball.network.pairs)
@@ -97,15 +107,20 @@ class L1Polytope(ConfidencePolytope):
         ]
 
 
+class DiscountedBall(Discounted, L1Polytope):
+    """What `L1Polytope` gives for the layout of a discounted model."""
+
+
 def _read_radius(radius: Any, layout: Layout) -> Floats:
     """An (n_states, n_actions) table from one (S_h, A) array for each layer but the last."""
     given = _inputs.floats("radius", stacked(radius))
     table = np.zeros(layout.shape)
-    moving = table[: layout.layer(-1).start]
+    moving = table[: _layers.moving_states(layout)]
     if given.ndim and given.shape != moving.shape and (given.size or moving.size):
         raise InputError(
             "radius must be a number or a list with an (S_h, A) array for each layer but the "
-            f"last, which together have shape {moving.shape}, not {given.shape}"
+            f"last, which together have shape {moving.shape}, not {given.shape}. With a discount, "
+            "it is one such array"
         )
     moving[:] = given if given.size else 0
     layout.refuse(~(table >= 0), table, "radius", "it must be at least 0")

@@ -1,25 +1,39 @@
 """Plausible rows between a lower and an upper bound."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from occufrl._inputs import Booleans, Floats
+from occufrl._inputs import Booleans, Floats, Integers, frozen
 from occufrl.models import layers as _layers
-from occufrl.models.layers import per_entry, values_on, with_data
+from occufrl.models.layers import per_entry, row_sums, values_on, with_data
 from occufrl.models.layout import Layout
+from occufrl.passes.forms import RowSets
+from occufrl.polytopes.discounted import Discounted
 from occufrl.polytopes.forbidding import row_totals
 from occufrl.polytopes.plausible import ConfidencePolytope, layout_for
 
 # A row with no more room than this holds a single distribution, up to rounding.
 _NO_ROOM = 1e-14
+_SAME_FOR_ALL_BOUNDS = (
+    *("layout", "_dense", "_entries", "_sources", "_keys"),
+    *("_network_state", "_by_next_state"),
+)
 
 
 class BoxPolytope(ConfidencePolytope):
-    """The plausible rows have lower ≤ p ≤ upper. Both are shaped as a model's `transitions`."""
+    """The plausible rows have lower ≤ p ≤ upper. Both are shaped as a model's `transitions`.
+
+    With the layout of a discounted model, they are one (S, A, S) array or one sparse matrix.
+    """
 
     _bounds: tuple[sparse.csr_array, sparse.csr_array]
+
+    def __new__(cls, lower: Any = None, upper: Any = None, layout: Any = None) -> "BoxPolytope":
+        discounted = cls is BoxPolytope and getattr(layout, "has_cycles", False)
+        return super().__new__(DiscountedBox if discounted else cls)
 
     def __init__(self, lower: Any, upper: Any, layout: Layout | None = None) -> None:
         layout = layout_for("upper", upper, layout)
@@ -37,15 +51,40 @@ class BoxPolytope(ConfidencePolytope):
         high_sums = _layers.checked_row_sums(
             "upper", with_data(ceiling, high), layout, lambda sums: 1 - sums, "below 1, none fits"
         )
-        low_sums, high_sums = per_entry(ceiling, low_sums), per_entry(ceiling, high_sums)
-        at_low, at_high = low_sums >= 1 - _NO_ROOM, high_sums <= 1 + _NO_ROOM
-        pinned = at_low | at_high
-        with np.errstate(divide="ignore", invalid="ignore"):
-            between = low + (high - low) * (1 - low_sums) / (high_sums - low_sums)
-            inside = np.select([at_low, at_high], [low / low_sums, high / high_sums], between)
-        low, high = np.where(pinned, inside, low), np.where(pinned, inside, high)
+        inside, low, high = _interior(ceiling, low, high, low_sums, high_sums)
         self._store(layout, with_data(ceiling, inside), low, high, _layers.all_dense(upper))
         vars(self)["_bounds"] = with_data(ceiling, low), with_data(ceiling, high)
+
+    vars(__new__)["__wrapped__"] = __init__  # so that help shows this signature
+
+    def _with_bounds(self, lower: Floats, upper: Floats) -> Self | None:
+        """This box with other valid bounds on its entries, sharing every array of indices.
+
+        None if that would change which transitions are plausible.
+        """
+        pattern, net, entries = self._inside, self.network, self._entries
+        if pattern.nnz != len(upper):
+            return None
+        positive = np.append(0, np.cumsum(lower > 0))[pattern.indptr]
+        sums = row_sums(positive, lower[lower > 0]), row_sums(pattern.indptr, upper)
+        inside, low, high = _interior(pattern, lower, upper, *sums)
+        if not inside.all():
+            return None
+        rows, box = frozen(inside[entries]), object.__new__(type(self))
+        entering = frozen(rows[self._by_next_state])
+        vars(box).update(
+            {name: vars(self)[name] for name in _SAME_FOR_ALL_BOUNDS if name in vars(self)},
+            network=net._replace(out_probability=rows, in_probability=entering),
+            row_sets=RowSets(low[entries], high[entries], self.row_sets.radius),
+            _inside=with_data(pattern, inside),
+            _bounds=(with_data(pattern, low), with_data(pattern, high)),
+        )
+        return box
+
+    @cached_property
+    def _by_next_state(self) -> Integers:
+        """The order in which the network lists the transitions that enter each state."""
+        return np.argsort(self.network.out_state, kind="stable")
 
     @property
     def lower(self) -> list[Any]:
@@ -96,3 +135,20 @@ class BoxPolytope(ConfidencePolytope):
             above(lower, free & (lower > 0), 1),
             above(upper, free & (upper < 1), -1),
         ]
+
+
+class DiscountedBox(Discounted, BoxPolytope):
+    """What `BoxPolytope` gives for the layout of a discounted model."""
+
+
+def _interior(
+    pattern: sparse.csr_array, low: Floats, high: Floats, low_sums: Floats, high_sums: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """A kernel strictly between the bounds, and the bounds closed on rows that have no room."""
+    low_sums, high_sums = per_entry(pattern, low_sums), per_entry(pattern, high_sums)
+    at_low, at_high = low_sums >= 1 - _NO_ROOM, high_sums <= 1 + _NO_ROOM
+    pinned = at_low | at_high
+    with np.errstate(divide="ignore", invalid="ignore"):
+        between = low + (high - low) * (1 - low_sums) / (high_sums - low_sums)
+        inside = np.select([at_low, at_high], [low / low_sums, high / high_sums], between)
+    return inside, np.where(pinned, inside, low), np.where(pinned, inside, high)

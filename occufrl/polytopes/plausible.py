@@ -12,12 +12,14 @@ from occufrl import _inputs, passes
 from occufrl._inputs import Floats, Integers
 from occufrl.errors import InputError, SolverError
 from occufrl.models import layers as _layers
-from occufrl.models.layered import LayeredMDP
+from occufrl.models.layered import MDP
 from occufrl.models.layers import per_entry, values_on, with_data
 from occufrl.models.layout import Layout
 from occufrl.models.network import build_network
-from occufrl.passes.forms import RowSets, summing_matrix
+from occufrl.passes.forms import Network, RowSets, summing_matrix
 from occufrl.polytopes.base import LinearSystem, Polytope
+from occufrl.polytopes.geometry.base import Geometry
+from occufrl.polytopes.geometry.optimistic_kernel import transition_keys
 from occufrl.polytopes.geometry.pairs import Pairs
 from occufrl.polytopes.geometry.triples import Triples
 
@@ -63,14 +65,19 @@ class ConfidencePolytope(Polytope):
         )
         return bounds * (targets >= 0)
 
-    def covers(self, mdp: LayeredMDP, *, tol: float = 1e-9) -> bool:
+    def covers(self, mdp: MDP, *, tol: float = 1e-9) -> bool:
         """Whether the model's row is plausible at every reachable pair."""
-        if (mdp.layout.layer_sizes, mdp.n_actions) != (
-            self.layout.layer_sizes,
-            self.layout.n_actions,
-        ):
+        theirs, ours = (
+            (one.layer_sizes, one.n_actions, one.has_cycles) for one in (mdp.layout, self.layout)
+        )
+        if theirs != ours:
             raise InputError("the model and the polytope must have the same layers and actions")
-        rows = values_on(self._inside, mdp.kernel)[self._entries]
+        kernel, rows = mdp.kernel, np.zeros(len(self._keys))
+        if len(rows):
+            keys = _layers.entry_rows(kernel) * kernel.shape[1] + kernel.indices
+            places = np.searchsorted(self._keys, keys).clip(max=len(rows) - 1)
+            found = self._keys[places] == keys
+            rows[places[found]] = kernel.data[found]
         outside = np.abs(self._row_sums(rows) - 1).max(initial=0.0)
         return bool(max(outside, self._row_violation(rows)) <= tol)
 
@@ -102,7 +109,7 @@ class ConfidencePolytope(Polytope):
         moving = slice(net.n_moving_pairs)
         flow = [
             summing_matrix(net.owner, net.n_states),
-            -summing_matrix(net.out_state, net.n_states),
+            -self.layout.discount * summing_matrix(net.out_state, net.n_states),
         ]
         marginal = [-sparse.eye_array(net.n_pairs, format="csr")[moving], mass.T.tocsr()[moving]]
         equalities, inequalities = self._row_constraints(mass)
@@ -118,7 +125,7 @@ class ConfidencePolytope(Polytope):
         flows = values_on(self._inside, _layers.join("triples", triples, self.layout))
         return self._layers_of(self._normalised(flows[self._entries]))
 
-    def _geometry(self, on_triples: bool = False) -> Pairs | Triples:
+    def _geometry(self, on_triples: bool = False) -> Geometry:
         return Triples(self) if on_triples else Pairs(self)
 
     def _plan(self, loss: Floats, pessimistic: bool) -> tuple[Floats, Floats, Floats]:
@@ -143,6 +150,9 @@ class ConfidencePolytope(Polytope):
             with_data(self._inside, data), self.layout, dense=self._dense, fill=fill
         )
 
+    def _network_of(self, layout: Layout, inside: sparse.csr_array) -> Network:
+        return build_network(layout, inside)
+
     def _store(
         self, layout: Layout, inside: sparse.csr_array, lower: Floats, upper: Floats, dense: bool
     ) -> None:
@@ -150,7 +160,7 @@ class ConfidencePolytope(Polytope):
         positive = inside.data > 0
         inside = inside.copy()
         inside.eliminate_zeros()
-        network = build_network(layout, inside)
+        network = self._network_of(layout, inside)
         used = np.zeros(inside.shape[0], dtype=bool)
         used[network.pairs] = True
         entries = np.flatnonzero(per_entry(inside, used))
@@ -179,6 +189,11 @@ class ConfidencePolytope(Polytope):
         return find_leaders(self.network, self.row_sets)
 
     @cached_property
+    def _keys(self) -> Integers:
+        """Where each transition lies in a flattened kernel."""
+        return transition_keys(self)
+
+    @cached_property
     def _sources(self) -> Integers:
         return self.network.sources()
 
@@ -201,7 +216,10 @@ class ConfidencePolytope(Polytope):
 
 def possible_transitions(layout: Layout, support: Any) -> sparse.csr_array:
     """A joined matrix of ones on the support, or on all of each next layer if that is None."""
-    if support is None:
+    if support is None and layout.has_cycles:
+        _inputs.check_size(1, layout.available.size, layout.available.size * layout.n_states)
+        support = np.ones((*layout.shape, layout.n_states), dtype=bool)
+    elif support is None:
         sizes = layout.layer_sizes
         shapes = [(sizes[h], layout.n_actions, sizes[h + 1]) for h in range(layout.horizon - 1)]
         total = sum(here * actions * there for here, actions, there in shapes)
@@ -214,8 +232,17 @@ def possible_transitions(layout: Layout, support: Any) -> sparse.csr_array:
     return allowed
 
 
+def require_horizon_or_discount(layout: Layout) -> None:
+    if layout.has_cycles and (layout.average or layout.at_goal.any()):
+        raise InputError(
+            "a confidence set needs a model with a horizon, or with a discount and no goal; load "
+            "the source with --horizon or --discount alone (horizon=, discount= in Python)"
+        )
+
+
 def layout_for(name: str, layers: Any, layout: Layout | None) -> Layout:
     if isinstance(layout, Layout):
+        require_horizon_or_discount(layout)
         return layout
     if layout is not None:
         raise InputError(f"layout must be a Layout such as mdp.layout, not {type(layout).__name__}")

@@ -186,9 +186,12 @@ LOG = log_of(LAYOUT, walks(RIVER.mdp, 3))
     ("log", "cause"),
     [
         (LOG.drop(columns="action"), "columns state and action"),
-        (LOG.assign(state=LOG["state"].mask(LOG.index == 6, 77)), "77 in row"),
-        (LOG.assign(state=LOG["state"].mask(LOG.index == 6)), "row 6; it must not be empty"),
-        (LOG.replace("left", "lefft"), "'lefft' in row"),
+        (LOG.assign(state=LOG["state"].mask(LOG.index == 6, 77)), "row 6: the log's state is 77"),
+        (
+            LOG.assign(state=LOG["state"].mask(LOG.index == 6)),
+            "row 6: the cell in column 'state' is empty",
+        ),
+        (LOG.replace("left", "lefft"), "action is 'lefft'"),
         (LOG.drop(index=2), "consecutive"),
         (pd.concat([LOG, LOG]), "consecutive"),
         (LOG.assign(step=LOG["step"] + 1), "from 0 to 4"),

@@ -42,6 +42,41 @@ _NAMES = {
         "is_final finished absorbing is_absorbing game_over",
     ),
 }
+# A log tells a termination from a time limit, and `done` may be either.
+_LOG_NAMES = {
+    "state": (*_NAMES["state"], "observations"),
+    "action": _NAMES["action"],
+    "next_state": (*_NAMES["next_state"], "next_observations obs_next new_obs s_tp1 obs_tp1"),
+    "reward": _NAMES["reward"],
+    "terminated": (
+        "terminated",
+        "terminal terminals is_terminal is_terminated terminates termination terminations "
+        "terminate term absorbing is_absorbing game_over",
+    ),
+    "truncated": (
+        "truncated",
+        "truncation truncations trunc is_truncated timeout timeouts time_limit "
+        "time_limit_truncated",
+    ),
+    "done": (
+        "done",
+        "dones is_done end ends ended is_end episode_end end_of_episode episode_done final "
+        "is_final finished is_last",
+    ),
+    "episode": (
+        "episode",
+        "episode_id episodes episode_index episode_number episode_num ep ep_id eps_id trajectory "
+        "trajectory_id traj traj_id rollout",
+        "run trial session session_id",
+    ),
+    "step": ("step", "layer", "t h timestep timesteps step_index step_id step_number stage"),
+}
+_POLICY_NAMES = {
+    "layer": ("layer", "step"),
+    "state": _NAMES["state"],
+    "action": _NAMES["action"],
+    "probability": (*_NAMES["probability"], "policy"),
+}
 ROLES = tuple(_NAMES)
 NUMERIC = ("probability", "reward")
 HOW_TO_CHOOSE = "--column ROLE=NAME (columns= in Python)"
@@ -53,12 +88,17 @@ def plain_title(title: str) -> str:
     return re.sub(r"(?<=[\w\s])[(\[].*[)\]]\s*$|[\W_]", "", text)
 
 
-_KNOWN = {
-    plain_title(name): (role, rank)
-    for role, groups in _NAMES.items()
-    for rank, names in enumerate(groups)
-    for name in names.split()
-}
+def _by_title(names: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, int]]:
+    """The role of each name, and its rank among that role's names."""
+    return {
+        plain_title(name): (role, rank)
+        for role, groups in names.items()
+        for rank, group in enumerate(groups)
+        for name in group.split()
+    }
+
+
+_KNOWN = _by_title(_NAMES)
 
 
 def usual_role(title: str) -> str | None:
@@ -99,9 +139,9 @@ class Columns:
     roles: Sequence[str] = ROLES
     chosen: Mapping[str, str | int | None] = field(default_factory=dict)
     is_cost: bool | None = None
+    known: Mapping[str, tuple[str, int]] = field(default_factory=lambda: _KNOWN)
 
-    @classmethod
-    def of(cls, given: Any) -> Self:
+    def choosing(self, given: Any) -> Self:
         """From `columns=`: {role: name or position}, or the roles in the order of the columns."""
         if isinstance(given, list | tuple):
             choices = [(role, k) for k, role in enumerate(given) if role is not None]
@@ -112,7 +152,8 @@ class Columns:
         chosen: dict[str, str | int | None] = {}
         is_cost = None
         for key, column in choices:
-            role = usual_role(str(key)) or _inputs.one_of("role", key, [*ROLES, "loss", "cost"])
+            role = self.role_of(str(key))
+            role = role or _inputs.one_of("role", key, [*self.roles, "loss", "cost"])
             if role in chosen:
                 raise InputError(f"the column of the {role} is given twice; give it once")
             if isinstance(column, numbers.Real):
@@ -120,7 +161,10 @@ class Columns:
             chosen[role] = column if isinstance(column, int | None) else str(column).strip()
             if role == "reward" and column is not None:
                 is_cost = names_a_cost(str(key))
-        return cls(ROLES, chosen, is_cost)
+        return replace(self, chosen=chosen, is_cost=is_cost)
+
+    def role_of(self, title: str) -> str | None:
+        return self.known.get(plain_title(title), (None,))[0]
 
     def with_costs(self, names: Sequence[str]) -> Self:
         """These columns are taken too, each in the role that `cost_role` gives it."""
@@ -135,7 +179,7 @@ class Columns:
         """How many roles a row would name, if it were the header."""
         own = {plain_title(c): role for role, c in self.chosen.items() if isinstance(c, str)}
         titles = (cell for cell in cells[:200] if isinstance(cell, str))
-        return len({own.get(plain_title(t)) or usual_role(t) for t in titles} & set(self.roles))
+        return len({own.get(plain_title(t)) or self.role_of(t) for t in titles} & set(self.roles))
 
     def candidates(
         self, where: str, header: Sequence[str], reserved: Collection[str] = ()
@@ -152,7 +196,7 @@ class Columns:
             raise InputError(f"{where}: one column cannot give both the {roles}")
         claims: dict[str, dict[int, list[int]]] = {}
         for column, title in enumerate(header):
-            role, rank = _KNOWN.get(plain_title(title), ("", 0))
+            role, rank = self.known.get(plain_title(title), ("", 0))
             free = column not in taken and not (rank and title in reserved)
             if free and role in self.roles and role not in self.chosen:
                 claims.setdefault(role, {}).setdefault(rank, []).append(column)
@@ -171,6 +215,10 @@ class Columns:
                 )
             return [position]
         raise InputError(f"{where}: there is no column {choice!r} for the {role}. {_has(header)}")
+
+
+LOG_COLUMNS = Columns(tuple(_LOG_NAMES), known=_by_title(_LOG_NAMES))
+POLICY_COLUMNS = Columns(tuple(_POLICY_NAMES), known=_by_title(_POLICY_NAMES))
 
 
 def titled(header: Sequence[str], name: str) -> list[int]:

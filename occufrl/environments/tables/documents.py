@@ -36,7 +36,7 @@ def from_document(
     The document may also state its discount, horizon, start and terminal states, the last by
     their labels or as marks in a list of states.
     """
-    key = table_key(document, Columns.of(columns))
+    key = table_key(document, Columns().choosing(columns))
     terminal: list[Hashable] = []
     unused = []
     for title, value in document.items():

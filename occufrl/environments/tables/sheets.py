@@ -13,6 +13,7 @@ from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.environments.tables.cells import Cells, is_number_like
 from occufrl.environments.tables.columns import (
     HOW_TO_CHOOSE,
+    LOG_COLUMNS,
     Columns,
     cost_role,
     holds_amounts,
@@ -74,7 +75,9 @@ class Sheet:
     def flags(self, role: str) -> Booleans:
         """A column of true and false, in which an empty cell is false."""
         cells = self.cells[role]
-        texts = list(map(str, cells.tolist() if isinstance(cells, np.ndarray) else cells))
+        if isinstance(cells, np.ndarray) and np.isin(cells, (0, 1)).all():
+            return cells.astype(bool)
+        texts = list(map(str, cells))
         meanings = {text: _FLAGS.get(text.strip().casefold()) for text in set(texts)}
         flags = [meanings[text] for text in texts]
         if None in flags:
@@ -243,10 +246,9 @@ def _missing(raw: Cells, roles: list[str]) -> InputError:
             "from 0, as in --column state=0 --column action=1 --column next_state=2 "
             "--column probability=3 --column reward=4 (columns= in Python)"
         )
-    if "probability" in roles and not {"state", "action"} & set(roles):
-        also = ". If each row is a logged step, give --log, or use oc.estimate in Python"
-    else:
-        also = ""
+    logged = {LOG_COLUMNS.role_of(title) for title in raw.header} >= {"state", "action"}
+    also = ". If each row is a logged step, give --log, or use oc.estimate in Python"
+    also *= logged and "probability" in roles
     rewards = ", or give the rewards with --rewards FILE (rewards=)" * (roles == ["reward"])
     problem = missing_columns(raw.where, raw.header, roles)
     return InputError(

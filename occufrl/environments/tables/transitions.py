@@ -11,8 +11,8 @@ from occufrl.environments.endings import Ending
 from occufrl.environments.environment import Environment
 from occufrl.environments.labels import Finder, read_labels, twins
 from occufrl.environments.stationary import Transitions, build, checked_start
-from occufrl.environments.tables.cells import read_cells
-from occufrl.environments.tables.columns import Columns, cost_names
+from occufrl.environments.tables.cells import Cells, read_cells
+from occufrl.environments.tables.columns import Columns, cost_names, usual_role
 from occufrl.environments.tables.rewards import Labelled, read_rewards
 from occufrl.environments.tables.sheets import Sheet, as_rewards, read_numbers, sheet_of
 from occufrl.environments.tables.wide import wide_sheet
@@ -40,7 +40,7 @@ def from_table(
     A cost in the role of the reward is a negative reward. `costs` names columns for budgets. A
     transition into one of the `terminal` states ends the episode.
     """
-    chosen, names = Columns.of(columns), cost_names(costs)
+    chosen, names = Columns().choosing(columns), cost_names(costs)
     chosen = replace(chosen, is_cost=True) if minimize else chosen
     sheet = _read_sheet(source, chosen.with_costs(names), has_rewards=rewards is None)
     numbers, spent = read_numbers(sheet, ("probability", "reward"), names)
@@ -103,6 +103,7 @@ def _read_sheet(source: Any, columns: Columns, *, has_rewards: bool) -> Sheet:
             columns, chosen={r: c for r, c in columns.chosen.items() if r != "reward"}
         )
     raw = read_cells(source, columns)
+    _refuse_log(raw, columns)
     sheet = wide_sheet(raw, columns, required) or sheet_of(
         raw, columns.candidates(raw.where, raw.header), required
     )
@@ -112,6 +113,18 @@ def _read_sheet(source: Any, columns: Columns, *, has_rewards: bool) -> Sheet:
             "--rewards (rewards= in Python)"
         )
     return sheet
+
+
+def _refuse_log(raw: Cells, columns: Columns) -> None:
+    """In a log, a column t counts the steps. It must not pass for the probabilities."""
+    claims = [title for title in raw.header if usual_role(title) == "probability"]
+    if claims not in (["t"], ["T"]) or "probability" in columns.chosen:
+        return
+    if "2" in map(str, raw.columns[raw.header.index(claims[0])]):
+        raise InputError(
+            f"{raw.name} looks like a log, whose column {claims[0]!r} counts the steps; give "
+            "--log, or use oc.estimate in Python"
+        )
 
 
 def _with_next_states(sheet: Sheet, ends: list[bool]) -> Sheet:
