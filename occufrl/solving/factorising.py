@@ -5,7 +5,6 @@ dv − Σ ρ P dv − γ d ln m = Σ ρ d cost, and the balance of what flows in
 the first gives d ln m, which halves the matrix.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,24 +12,23 @@ import numpy as np
 from scipy import sparse
 
 from occufrl._inputs import Floats, Integers
-from occufrl.errors import SolverError
+from occufrl.numerics.sparse_lu import Solve, sparse_lu
 from occufrl.passes.forms import Network, summing_matrix
 
 _MOST_BAND_ENTRIES = 10**7
-
-Solve = Callable[[Floats], Floats]
 
 
 class Linearised(NamedTuple):
     """The coefficients of those equations."""
 
     policy: Floats
-    softness: Floats  # s
+    inverse_curvature: Floats  # s
     coupling: Floats  # c
     rows: Floats  # p
     shares: Floats  # each transition's part of the mass that it enters
     groups: Integers  # as `Geometry.moving_rows` gives them
-    row_softness: float
+    row_freedom: float
+    log_occupancy: Floats
 
 
 class Change(NamedTuple):
@@ -53,7 +51,7 @@ class Factorised:
         self._net, self._terms, chosen = net, terms, len(terms.groups) > 0
         self._kernel = (net._replace(out_probability=terms.rows) if chosen else net).kernel()
         self._inflow = net._replace(out_probability=terms.shares).kernel().T
-        self._row_change, weights = _row_change(net, terms), terms.policy * terms.softness
+        self._row_change, weights = _row_change(net, terms), terms.policy * terms.inverse_curvature
         self._weights = weights / self._sums(weights)[net.owner]
         self._stiffness = self._sums(self._weights * terms.coupling)
         self._reduced = (self._stiffness * self._sums(weights) > 1e-6).all()
@@ -61,18 +59,25 @@ class Factorised:
         self._solve = self._by_sparse_rows() if width is None else self._by_band(width)
 
     def __call__(self, cost: Floats) -> Change:
-        owner, softness, coupling = self._net.owner, self._terms.softness, self._terms.coupling
-        mean, pushed = self._sums(self._weights * cost), -(self._inflow @ (softness * cost))
+        owner, inverse_curvature, coupling = (
+            self._net.owner,
+            self._terms.inverse_curvature,
+            self._terms.coupling,
+        )
+        mean, pushed = (
+            self._sums(self._weights * cost),
+            -(self._inflow @ (inverse_curvature * cost)),
+        )
         if self._reduced:
             alone = mean / self._stiffness
-            carried = self._inflow @ ((1 - softness * coupling) * alone[owner])
+            carried = self._inflow @ ((1 - inverse_curvature * coupling) * alone[owner])
             values = self._solve(pushed + alone - carried)
             onward = self._kernel @ values
             masses = (values - self._sums(self._weights * onward) - mean) / self._stiffness
         else:
             values, masses = np.split(self._solve(np.concatenate([mean, pushed])), 2)
             onward = self._kernel @ values
-        change = softness * (values[owner] - cost - onward - coupling * masses[owner])
+        change = inverse_curvature * (values[owner] - cost - onward - coupling * masses[owner])
         return Change(change, masses, values, self._row_change @ values)
 
     def _sums(self, by_pair: Floats) -> Floats:
@@ -82,26 +87,32 @@ class Factorised:
         from occufrl.solving.kernels.bands import assemble_band, factorise_band, solve_band
 
         terms, band = self._terms, np.zeros((self._net.n_states, 2 * width + 1))
-        fields = terms.softness, terms.coupling, terms.shares, self._weights, self._stiffness
+        fields = (
+            terms.inverse_curvature,
+            terms.coupling,
+            terms.shares,
+            self._weights,
+            self._stiffness,
+        )
         assemble_band(tuple(self._net), fields, band)
         factorise_band(band)
         return partial(solve_band, band)
 
     def _by_sparse_rows(self) -> Solve:
-        net, (_, softness, coupling, _, shares, groups, _) = self._net, self._terms
+        net, (_, inverse_curvature, coupling, _, shares, groups, *_) = self._net, self._terms
         summing, identity = summing_matrix(net.owner, net.n_states), sparse.eye_array(net.n_states)
         backward = identity - summing @ _scaled(self._weights, self._kernel)
-        by_mass = identity - self._inflow @ _scaled(1 - softness * coupling, summing.T)
-        by_value = self._inflow @ _scaled(softness, self._kernel - summing.T)
+        by_mass = identity - self._inflow @ _scaled(1 - inverse_curvature * coupling, summing.T)
+        by_value = self._inflow @ _scaled(inverse_curvature, self._kernel - summing.T)
         if len(groups):
             entering = summing_matrix(net.out_state, net.n_states)
             by_value -= entering @ _scaled(shares, self._row_change)
         if self._reduced:
-            return _solver(
+            return sparse_lu(
                 by_mass @ _scaled(1 / self._stiffness, backward) + by_value, pivoting=False
             )
         blocks = [[backward, -sparse.diags_array(self._stiffness)], [by_value, by_mass]]
-        return _solver(sparse.block_array(blocks), pivoting=True)
+        return sparse_lu(sparse.block_array(blocks), pivoting=True)
 
 
 def _band_width(net: Network) -> int | None:
@@ -123,17 +134,4 @@ def _row_change(net: Network, terms: Linearised) -> sparse.csr_array:
     members = summing_matrix(3 * net.sources() + terms.groups, 3 * net.n_pairs)
     weights = terms.rows / (members.T @ (members @ terms.rows)).clip(1e-300)
     means = members.T @ (members @ sparse.diags_array(weights) @ onward)
-    return (sparse.diags_array(terms.row_softness * (terms.groups > 0)) @ (means - onward)).tocsr()
-
-
-def _solver(matrix: sparse.csr_array, *, pivoting: bool) -> Solve:
-    from scipy.sparse.linalg import splu
-
-    # Up to the scale of its rows the reduced matrix is positive definite, and needs no pivoting.
-    fixed = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0}
-    options = {} if pivoting else {**fixed, "options": {"Equil": False, "SymmetricMode": True}}
-    try:
-        solve: Solve = splu(matrix.tocsc(), **options).solve
-    except RuntimeError:
-        raise SolverError("the linearised step is singular to rounding") from None
-    return solve
+    return (sparse.diags_array(terms.row_freedom * (terms.groups > 0)) @ (means - onward)).tocsr()

@@ -31,13 +31,18 @@ def linearise(
         log_flows = log_q.repeat(net.out_start[1:] - net.out_start[:-1]) + log_rows
         # The NaN of a state that nothing enters becomes 0.
         shares = np.fmax(np.exp(log_flows - point.log_mass.take(net.out_state)), 0.0)
-        softness = 1 / (curvature + barrier)
+        inverse_curvature = 1 / (curvature + barrier)
     rows = np.exp(log_rows) if len(groups) else shares[:0]
-    row_softness = float(softness[0])
+    row_freedom = float(inverse_curvature[0])
     if not geometry.differentiable:
         # On pairs, mass moves freely between tied next states, and only those have any to move.
-        row_softness, groups = _FREELY * float(softness.max()), groups * (shares > 1 / _FREELY)
-    return Linearised(point.policy, softness, coupling, rows, shares, groups, row_softness)
+        row_freedom, groups = (
+            _FREELY * float(inverse_curvature.max()),
+            groups * (shares > 1 / _FREELY),
+        )
+    return Linearised(
+        point.policy, inverse_curvature, coupling, rows, shares, groups, row_freedom, log_q
+    )
 
 
 class Response:
@@ -59,7 +64,7 @@ class Response:
             from occufrl.solving.kernels.response import respond
 
             limit = min(self.network.n_states + 2, _MOST_SWEEPS)
-            *change, met = respond(tuple(self.network), tuple(self.terms), cost, accuracy, limit)
+            *change, met = respond(tuple(self.network), self.terms[:-1], cost, accuracy, limit)
             if met:
                 return Change._make(change)
             self._direct = Factorised(self.network, self.terms, layered=True)

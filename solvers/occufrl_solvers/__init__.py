@@ -1,1 +1,1 @@
-"""The built-in solvers. They use only the public names of `occufrl`, as any plug-in does."""
+"""The built-in solvers. Unlike a plug-in, they also use the kernels and internals of `occufrl`."""

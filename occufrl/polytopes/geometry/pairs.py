@@ -7,7 +7,7 @@ import numpy as np
 
 from occufrl._inputs import Floats, Integers
 from occufrl.polytopes.geometry.base import Domain
-from occufrl.polytopes.geometry.chosen import ChosenKernel
+from occufrl.polytopes.geometry.optimistic_kernel import OptimisticKernel
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
 from occufrl.polytopes.geometry.rescaling import Rescaled, rescaled_values
 from occufrl.regularizers import Powers, Regularizer
@@ -21,7 +21,7 @@ class _PooledDomain(Domain, Protocol):
     def _leaders(self) -> Integers: ...
 
 
-class Pairs(ChosenKernel):
+class Pairs(OptimisticKernel):
     """ψ sees q(x,a) and not the kernel."""
 
     name = "pairs"

@@ -15,13 +15,13 @@ from occufrl.passes.forms import Flat, Network
 def assemble_band(arrays: Flat, fields: Flat, band: Floats) -> None:
     """Add Σ_x c bᵀ/γ + Σ s·share·(P − e_x)ᵀ, for b = e_x − Σ ρP and c = e_x − Σ (1 − sc)·share."""
     net, width = Network(*arrays), band.shape[1] // 2
-    softness, coupling, shares, weights, stiffness = fields
+    inverse_curvature, coupling, shares, weights, stiffness = fields
     row, column = np.zeros(width + 1), np.zeros(width + 1)
     for x in range(stiffness.size):
         row[0], column[0], reach = 1 / stiffness[x], 1.0, 1
         for i in range(net.first_pair[x], net.first_pair[x + 1]):
             for t in range(net.out_start[i], net.out_start[i + 1]):
-                y, pull = np.int64(net.out_state[t]), softness[i] * shares[t]
+                y, pull = np.int64(net.out_state[t]), inverse_curvature[i] * shares[t]
                 reach = max(reach, int(y) - x + 1)
                 row[y - x] -= weights[i] * net.out_probability[t] * row[0]
                 column[y - x] += pull * coupling[i] - shares[t]

@@ -1,32 +1,32 @@
 """The conditions of a step, linearised, and solved by GMRES on a layered network."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
-from occufrl.jit.vectors import add_multiple, dot, fill
+from occufrl.jit.vectors import fill
+from occufrl.numerics.gmres import extend_basis, start_basis, write_solution
 from occufrl.passes.forms import Flat, Network
 from occufrl.passes.layered import expect_next
 
 
 class _Terms(NamedTuple):
-    """The fields of `occufrl.solving.factorising.Linearised`."""
+    """The leading fields of `occufrl.solving.factorising.Linearised`."""
 
     policy: Floats
-    softness: Floats
+    inverse_curvature: Floats
     coupling: Floats
     rows: Floats
     shares: Floats
     groups: Integers
-    row_softness: float
+    row_freedom: float
 
 
 @leaf
 def _move_row(net: Network, terms: _Terms, i: int, values: Floats, rows: Floats) -> float:
-    """Σ p dv, and in `rows` d ln p = row_softness·(the mean of dv in the entry's group − dv)."""
+    """Σ p dv, and in `rows` d ln p = row_freedom·(the mean of dv in the entry's group − dv)."""
     entries = range(net.out_start[i], net.out_start[i + 1])
     total = first = second = 0.0
     first_mass = second_mass = 1e-300
@@ -40,7 +40,7 @@ def _move_row(net: Network, terms: _Terms, i: int, values: Floats, rows: Floats)
     first, second = first / first_mass, second / second_mass
     for t in entries:
         mean = first if terms.groups[t] == 1 else second
-        rows[t] = (terms.groups[t] > 0) * terms.row_softness * (mean - values[net.out_state[t]])
+        rows[t] = (terms.groups[t] > 0) * terms.row_freedom * (mean - values[net.out_state[t]])
     return total
 
 
@@ -65,11 +65,11 @@ def _sweep(
                 if rows.size:
                     change[i] = _move_row(net, terms, i, values, rows)
                 change[i] += terms.coupling[i] * du[x] + (cost[i] if cost.size else 0.0)
-                part = terms.policy[i] * terms.softness[i]
+                part = terms.policy[i] * terms.inverse_curvature[i]
                 total, weight = total + part * change[i], weight + part
             values[x] = total = total / weight
             for i in range(net.first_pair[x], net.first_pair[x + 1]):
-                change[i] = terms.softness[i] * (total - change[i])
+                change[i] = terms.inverse_curvature[i] * (total - change[i])
     fill(masses, 0.0)
     for i in range(change.size):
         leaving = masses[net.owner[i]] + change[i]
@@ -86,36 +86,16 @@ def respond(
     n_states = net.first_pair.size - 1
     change, rows = np.empty(cost.size), np.empty(terms.groups.size)
     values, du, masses = np.empty(n_states), np.empty(n_states), np.empty(n_states)
-    basis, columns = np.empty((limit + 1, n_states)), np.empty((limit, limit + 1))
-    cosines, sines, right = np.empty(limit), np.empty(limit), np.empty(limit + 1)
+    basis, small = np.empty((limit + 1, n_states)), np.empty((limit + 3, limit + 1))
     fill(du, 0.0)
     _sweep(net, terms, cost, du, change, values, rows, basis[0])
-    length = right[0] = math.sqrt(dot(basis[0], basis[0]))
-    goal, size = accuracy * length, 0
-    while size < limit and abs(right[size]) > goal:
-        vector, following, column = basis[size], basis[size + 1], columns[size]
+    size, left = 0, start_basis(basis, small, True)
+    goal = accuracy * left
+    while left > goal and size < limit:
+        _sweep(net, terms, cost[:0], basis[size], change, values, rows, masses)
         for x in range(n_states):
-            vector[x] /= length
-        _sweep(net, terms, cost[:0], vector, change, values, rows, masses)
-        for x in range(n_states):
-            following[x] = vector[x] - masses[x]
-        for j in range(size + 1):
-            column[j] = dot(following, basis[j])
-            add_multiple(following, -column[j], basis[j])
-        length = math.sqrt(dot(following, following))
-        for j in range(size):
-            upper, lower = column[j], column[j + 1]
-            column[j] = cosines[j] * upper + sines[j] * lower
-            column[j + 1] = cosines[j] * lower - sines[j] * upper
-        diagonal = math.hypot(column[size], length)
-        cosines[size], sines[size] = column[size] / diagonal, length / diagonal
-        column[size], right[size + 1] = diagonal, -sines[size] * right[size]
-        right[size] *= cosines[size]
-        size += 1
-    met = abs(right[size]) <= goal
-    for j in range(size - 1, -1, -1):
-        right[j] /= columns[j, j]
-        add_multiple(right[:j], -right[j], columns[j])
-        add_multiple(du, right[j], basis[j])
+            basis[size + 1, x] = basis[size, x] - masses[x]
+        left, size = extend_basis(basis, small, size, goal), size + 1
+    write_solution(basis, small, size, du)
     _sweep(net, terms, cost, du, change, values, rows, masses)
-    return change, masses, values, rows, met
+    return change, masses, values, rows, left <= goal

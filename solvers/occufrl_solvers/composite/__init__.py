@@ -3,19 +3,18 @@
 - Causal entropy alone is soft value iteration.
 - `tangent` replaces what is not separable by a linear term, so that the geometry's own method
   solves the rest, and finds that term by Newton's method.
-- `barrier` is an interior-point method, for minimisers that can have zeros.
+- `interior_point` is for minimisers that can have zeros.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import numpy as np
 
 from occufrl.regularizers.coupled import Coupled
 from occufrl.solving import Answer, Problem
-from occufrl_solvers.composite.barrier import follow_barrier
-from occufrl_solvers.composite.tangent import Method, Split, solve_by_tangents
-from occufrl_solvers.newton.budgets import solve_with_budgets
+from occufrl_solvers.composite.interior_point import follow_central_path
+from occufrl_solvers.composite.tangent import Split, solve_by_tangents
+from occufrl_solvers.methods import Method
 
 __all__ = ["composite_obstacle", "solve_composite"]
 
@@ -29,14 +28,9 @@ def composite_obstacle(problem: Problem, obstacle: Callable[[Problem], str | Non
 
 
 def solve_composite(problem: Problem, separable: Method) -> Iterator[Answer]:
-    """Answers to any such problem. `separable` solves the geometry's ordinary step."""
+    """`separable` solves the ordinary step. Only the interior-point method takes budgets."""
     if not problem.regularizer.steep:
-        return follow_barrier(problem)
-    solve = partial(_without_budgets, separable=separable)
-    return solve(problem) if problem.budgets is None else solve_with_budgets(problem, solve)
-
-
-def _without_budgets(problem: Problem, separable: Method) -> Iterator[Answer]:
+        return follow_central_path(problem)
     if not _is_soft(problem):
         return solve_by_tangents(Split.of(problem), separable)
     if problem.objective is None:
@@ -66,5 +60,5 @@ def _soft_value_iteration(problem: Problem) -> Iterator[Answer]:
         problem.regularizer.causal,
     )
     with np.errstate(divide="ignore"):
-        answer = Answer(log_policy, values, 1, np.log(rows))
+        answer = Answer(log_policy, values, 1, np.log(rows), method="soft value iteration")
     yield answer

@@ -2,29 +2,33 @@
 
 Write the step as min ⟨cost, z⟩ + G(q) + ψ₀(z), with ψ₀ separable. For a linear term θ in the place
 of G the geometry's own method gives q(θ), and the step is the θ with θ = ∇G(q(θ)). Where Newton's
-method is too far from that, all but ψ₀ and causal entropy is raised gradually to its size.
+method is too far from that, continuation raises all but ψ₀ and causal entropy to its size.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from occufrl.errors import SolverError
+from occufrl.numerics.continuation import Continuation
+from occufrl.numerics.line_search import step_lengths
 from occufrl.passes.forms import DEEP
 from occufrl.regularizers.coupled import Coupled
 from occufrl.solving import Answer, Floats, Point, Problem
 from occufrl.solving.derivative import with_curvature
 from occufrl.solving.factorising import Change
 from occufrl.solving.response import Response, linearise
-
-Method = Callable[[Problem], Iterator[Answer]]
+from occufrl_solvers.methods import Method, in_turn
 
 # From a change of ln q this small, the linearised step is exact to rounding.
 _CLOSE = 1e-7
-_STAGE_CLOSE = 0.3
-_MAX_STAGES, _MAX_STEPS, _MAX_ANSWERS = 60, 40, 3
+_STAGE_CLOSE, _GROWTH = 0.3, 8.0
+_MAX_STEPS, _MAX_ANSWERS = 40, 3
+# Once a change this small shrinks no more, rounding has taken over.
+_ROUNDING = 1e-5
 _SHORTEST = 1 / 40
 
 
@@ -48,7 +52,7 @@ class _Iterate(NamedTuple):
     tangent: Floats  # θ, on the pairs
     answer: Answer
     point: Point
-    miss: Floats  # ∇G(q) − θ
+    residual: Floats  # ∇G(q) − θ
 
 
 class _Search:
@@ -60,17 +64,18 @@ class _Search:
         self._unit = 1.0 if self._masses is None else self._masses.unit
         self.share, self.steps = 1.0, 0
 
+    @np.errstate(all="ignore")
     def gradient(self, point: Point) -> Floats:
         net, objective = self.problem.network, self.problem.objective
         gradient = np.zeros(net.n_pairs)
         if objective is not None:
             gradient += self.share * objective(point.occupancy)[1]
         if self._masses is not None:
-            gradient += self._masses.with_states_times(self.share).mass_slope(point.log_mass)[
-                net.owner
-            ]
+            masses = self._masses.with_states_times(self.share)
+            gradient += masses.mass_slope(point.log_mass)[net.owner]
         return gradient
 
+    @np.errstate(all="ignore")
     def place(self, tangent: Floats, near: Point | None) -> _Iterate | None:
         """q(θ), or None if it cannot be found or the gradient there is not finite."""
         cost = (self.share * self.problem.cost + self.problem.spread(tangent)) / self._unit
@@ -84,22 +89,23 @@ class _Search:
         except SolverError:
             return None
         point = self._geometry.follow(answer)
-        miss = self.gradient(point) - tangent
-        return _Iterate(tangent, answer, point, miss) if np.isfinite(miss).all() else None
+        residual = self.gradient(point) - tangent
+        return _Iterate(tangent, answer, point, residual) if np.isfinite(residual).all() else None
 
+    @np.errstate(all="ignore")
     def direction(self, here: _Iterate, accuracy: float) -> tuple[Floats, Change, Floats]:
-        """dθ, the change of the step that it brings, and the weights of the miss."""
+        """dθ, the change of the step that it brings, and the weights of the residual."""
         net, point = self.problem.network, here.point
         masses = self._masses and self._masses.with_states_times(self.share)
         terms = linearise(self._geometry, masses or self.problem.regularizer, point)
         response, objective = Response(self._geometry, terms), self.problem.objective
         scaled = None if objective is None else objective.times(self.share)
-        move = with_curvature(response, scaled, point.occupancy, here.miss, accuracy)[0]
+        move = with_curvature(response, scaled, point.occupancy, here.residual, accuracy).cost
         change = response(move, accuracy / 1e3)
         if masses is not None:
             move = move + (masses.mass_curvature(point.log_mass) * change.log_mass)[net.owner]
         self.steps += 1
-        return move, change, terms.softness
+        return move, change, terms.inverse_curvature
 
     def approach(self, here: _Iterate, close: float) -> Iterator[tuple[_Iterate, Change]]:
         """Damped Newton steps. It yields the iterates whose next change of ln q is `close`."""
@@ -108,27 +114,23 @@ class _Search:
             move, change, weights = self.direction(here, min(1e-3, max(last * 1e-2, 1e-7)))
             depth = np.maximum(1.0, here.point.log_coordinates(net) / -DEEP)
             size = float(np.abs(change.log_occupancy(net) / depth).max())
-            # Once a small change shrinks no more, rounding has taken over.
-            if reached := size <= close or last / 2 < size < 1e-5:
+            if reached := size <= close or last / 2 < size < _ROUNDING:
                 yield here, change
-            last, length = size, min(1.0, 4 * length)
-            norm = np.linalg.norm(here.miss * weights / depth)
-            while True:
+            last, norm = size, _norm(here.residual, weights / depth)
+            shortest, first = _SHORTEST if size >= _ROUNDING else 1.0, min(1.0, 4 * length)
+            for length in step_lengths(first, shrink=1 / 3, shortest=shortest):
                 trial = self.place(here.tangent + length * move, here.point)
-                if trial is not None and np.linalg.norm(trial.miss * weights / depth) < norm:
+                if trial is not None and _norm(trial.residual, weights / depth) < norm:
+                    here = trial
                     break
-                length /= 3
-                if length < _SHORTEST or size < 1e-5:
-                    if size < 1e-5 and not reached:
-                        yield here, change
-                    return
-            here = trial
+            else:
+                if size < _ROUNDING and not reached:
+                    yield here, change
+                return
 
-    def answers(self, start: _Iterate) -> Iterator[Answer]:
+    def answers(self, start: _Iterate | None) -> Iterator[Answer]:
         """The last change is applied to the answer itself, since G magnifies an inner error."""
-        for _, (here, change) in zip(
-            range(_MAX_ANSWERS), self.approach(start, _CLOSE), strict=False
-        ):
+        for here, change in islice(self.approach(start, _CLOSE) if start else (), _MAX_ANSWERS):
             point = here.point
             yield here.answer._replace(
                 log_policy=point.log_policy + change.log_policy,
@@ -140,60 +142,43 @@ class _Search:
                 values = self._unit * here.answer.multipliers
                 yield here.answer._replace(multipliers=values, iterations=self.steps)
 
-    def raised_gradually(self) -> _Iterate | None:
-        """An iterate near the solution, by way of the steps for growing shares."""
-        self.share = 0.0
-        here = self.place(np.zeros(self.problem.network.n_pairs), None)
-        reached, growth = 0.0, 8.0
-        if here is None:
-            return None
-        self.share, log_q = 1.0, here.point.log_coordinates(self.problem.network)
-        spread = np.ptp(self._cost_by_pair() + self.gradient(here.point))
-        weight = min(1.0, float(np.median(self.problem.regularizer.curvature(log_q))))
-        first = min(1.0, growth * weight / (1 + float(spread)))
-        for _ in range(_MAX_STAGES):
-            self.share = min(1.0, reached * growth or first)
-            # The same q: what the cost gains, θ gives up.
-            tangent = here.tangent - (self.share - reached) * self._cost_by_pair()
-            start = here._replace(tangent=tangent, miss=self.gradient(here.point) - tangent)
-            steps = self.steps
-            found = next(self.approach(start, _STAGE_CLOSE), None)
-            if found is None:
-                growth, first = math.sqrt(growth), first / 10
-                if growth < 1.02:
-                    return None
-                continue
-            here, reached = found[0], self.share
-            if reached == 1:
-                return here
-            if self.steps - steps <= 4:
-                growth = min(growth**1.5, 100.0)
-        return None
+    def directly(self, problem: Problem) -> Iterator[Answer]:
+        """From the warm start's own tangent, or from none if there is no objective."""
+        if (earlier := problem.warm_start) is not None:
+            yield from self.answers(self.place(self.gradient(earlier), earlier))
+        elif problem.objective is None:
+            yield from self.answers(self.place(np.zeros(problem.network.n_pairs), None))
 
-    def _cost_by_pair(self) -> Floats:
-        pair = self._geometry.spread(np.arange(self.problem.network.n_pairs))
-        return np.bincount(pair, self.problem.cost) / np.bincount(pair)
+    def by_continuation(self, problem: Problem) -> Iterator[Answer]:
+        """By way of the steps for growing shares."""
+        self.share, net = 0.0, problem.network
+        if (here := self.place(np.zeros(net.n_pairs), None)) is None:
+            return
+        self.share, pair = 1.0, problem.spread(np.arange(net.n_pairs)).astype(int)
+        cost = np.bincount(pair, problem.cost) / np.bincount(pair)
+        spread = float(np.ptp(cost + self.gradient(here.point)))
+        weight = np.median(problem.regularizer.curvature(here.point.log_coordinates(net)))
+        first = _GROWTH * min(1.0, float(weight)) / (1 + spread)
+        stages = Continuation(first, growth=_GROWTH, least_growth=1.02)
+        for self.share in stages:
+            # The same q: what the cost gains, θ gives up.
+            tangent, steps = here.tangent - (self.share - stages.reached) * cost, self.steps
+            start = here._replace(tangent=tangent, residual=self.gradient(here.point) - tangent)
+            if (found := next(self.approach(start, _STAGE_CLOSE), None)) is None:
+                stages.retreat()
+            else:
+                here = found[0]
+                stages.hasten(2.5 if self.steps - steps <= 4 else 1)
+        yield from self.answers(here if stages.finished else None)
+
+
+@np.errstate(all="ignore")
+def _norm(residual: Floats, weights: Floats) -> float:
+    return float(np.linalg.norm(residual * weights))
 
 
 def solve_by_tangents(split: Split, method: Method) -> Iterator[Answer]:
     """Answers to a problem without budgets. `method` solves `split.inner`."""
-    search, earlier = _Search(split, method), split.whole.warm_start
-
-    def from_nearby() -> _Iterate | None:
-        if earlier is not None:
-            return search.place(search.gradient(earlier), earlier)
-        if split.whole.objective is None:
-            return search.place(np.zeros(split.whole.network.n_pairs), None)
-        return None
-
-    for begin in (from_nearby, search.raised_gradually):
-        with np.errstate(all="ignore"):
-            start = begin()
-        answers = iter(()) if start is None else search.answers(start)
-        while True:
-            with np.errstate(all="ignore"):
-                answer = next(answers, None)
-            if answer is None:
-                break
-            yield answer
-    raise SolverError("Newton's method on the terms that are not separable converged no further")
+    search = _Search(split, method)
+    methods = {"tangents": search.directly, "tangents with continuation": search.by_continuation}
+    return in_turn(methods, split.whole)

@@ -1,32 +1,25 @@
-"""The compiled solver. See docs/solving.md for its methods."""
+"""The compiled solver, which picks its methods by the kind of problem. See docs/methods.md."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from occufrl.regularizers import SHANNON
 from occufrl.solving import Answer, Problem, Solver
 from occufrl.solving.streaks import FastPath
 from occufrl_solvers import cyclic, smoothing
+from occufrl_solvers.methods import Method
 from occufrl_solvers.newton.budgets import solve_with_budgets
-from occufrl_solvers.newton.masses import solve_known, solve_triples
-from occufrl_solvers.newton.surrogate import solve_by_surrogates
+from occufrl_solvers.newton.masses import solve_on_layers
+from occufrl_solvers.newton.surrogate import is_sum_of_powers, solve_by_surrogates
 from occufrl_solvers.quadratic import quadratic_obstacle, solve_quadratic
 
 
-class _Method(NamedTuple):
+class _Core(NamedTuple):
     """How one geometry is solved without budgets, and what stands in the way."""
 
-    solve: Callable[[Problem], Iterator[Answer]]
+    solve: Method
     obstacle: Callable[[Problem], str | None] = lambda problem: None
-
-
-def _solve_known(problem: Problem) -> Iterator[Answer]:
-    if not problem.regularizer.steep:
-        return solve_quadratic(problem)
-    powers = problem.regularizer.powers
-    if powers is None or max(powers.exponents.tolist()) > 0:
-        return solve_by_surrogates(problem)
-    return solve_known(problem)
 
 
 def _triples_obstacle(problem: Problem) -> str | None:
@@ -35,10 +28,10 @@ def _triples_obstacle(problem: Problem) -> str | None:
 
 
 _METHODS = {
-    "cyclic": _Method(cyclic.solve_cyclic, cyclic.cyclic_obstacle),
-    "known": _Method(_solve_known),
-    "pairs": _Method(smoothing.solve_pairs, smoothing.pairs_obstacle),
-    "triples": _Method(solve_triples, _triples_obstacle),
+    "cyclic": _Core(cyclic.solve_cyclic, cyclic.cyclic_obstacle),
+    "known": _Core(solve_on_layers),
+    "pairs": _Core(smoothing.solve_pairs, smoothing.pairs_obstacle),
+    "triples": _Core(solve_on_layers, _triples_obstacle),
 }
 
 
@@ -50,23 +43,37 @@ class Newton(Solver):
     def obstacle(self, problem: Problem) -> str | None:
         if problem.cvxpy_constraints:
             return "cvxpy constraints"
+        if (name := problem.geometry.name) not in _METHODS:
+            return f"the geometry {name!r}"
         if not problem.separable:
             from occufrl_solvers.composite import composite_obstacle
 
             return composite_obstacle(problem, self.obstacle)
-        if not problem.regularizer.steep and (obstacle := quadratic_obstacle(problem)):
+        plain = problem.regularizer.steep or problem.polytope.layout.average
+        if not plain and (obstacle := quadratic_obstacle(problem)):
             return obstacle
-        return _METHODS[problem.geometry.name].obstacle(problem)
+        return _METHODS[name].obstacle(problem)
 
     def solve(self, problem: Problem) -> Iterator[Answer]:
-        solve = _METHODS[problem.geometry.name].solve
+        solve: Method = _solve_separable
         if not problem.separable:
             from occufrl_solvers.composite import solve_composite
 
-            return solve_composite(problem, solve)
+            solve = partial(solve_composite, separable=solve)
+            if not problem.regularizer.steep:  # the interior-point method keeps budgets itself
+                return solve(problem)
         return solve(problem) if problem.budgets is None else solve_with_budgets(problem, solve)
 
     def _fast_path(self, problem: Problem) -> FastPath | None:
         from occufrl_solvers.newton.fast_path import NewtonPath
 
         return NewtonPath.of(problem)
+
+
+def _solve_separable(problem: Problem) -> Iterator[Answer]:
+    solve = _METHODS[problem.geometry.name].solve
+    if problem.geometry.has_cycles or is_sum_of_powers(problem):
+        return solve(problem)
+    if not problem.regularizer.steep:
+        return solve_quadratic(problem)
+    return solve_by_surrogates(problem, solve)

@@ -1,164 +1,125 @@
-"""A few budgets: a search for their prices λ ≥ 0, with one warm solve for each trial.
+"""A few budgets: dual ascent on their prices λ ≥ 0, with one warm solve for each trial.
 
-The dual function is concave, and its gradient is the overrun costs·q(λ) − limits. One price is a
-scalar root. Several move together by Newton's method, and one at a time where that gains little.
+The dual function is concave. Its gradient is the overrun costs·q(λ) − limits, and its Hessian is
+costs·dq/dλ. One price is a scalar root. Several move together by Newton's method, and the worst
+moves alone where that gains little.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 import numpy as np
 
 from occufrl.errors import SolverError
-from occufrl.solving import Answer, Floats, Problem
+from occufrl.numerics.bounded import bounded_newton_step
+from occufrl.numerics.roots import falling_root
+from occufrl.polytopes.geometry.points import NOTHING
+from occufrl.solving import Answer, Floats, Point, Problem
+from occufrl.solving.derivative import Sensitivity
+from occufrl_solvers.methods import Method
 from occufrl_solvers.newton.masses import TOLERANCE_SHARE
 
 _MAX_STEPS = 100
-_PROBE = 1e-5
-_MOST_GROWTH = 100.0
+_ACCURACY = 1e-8  # of the Hessian
+# A line search ends once the dual's slope has shrunk to this share.
+_FLAT = 0.1
 
 
 class _Dual:
     """The prices last tried, and what they lead to."""
 
-    def __init__(self, problem: Problem, solve: Callable[[Problem], Iterator[Answer]]) -> None:
+    def __init__(self, problem: Problem, solve: Method) -> None:
         assert problem.budgets is not None
-        self._budgets, self._solve, self._latest = problem.budgets, solve, problem.warm_start
-        self._geometry = problem.geometry
+        self._budgets, self._solve, self._geometry = problem.budgets, solve, problem.geometry
         tol = min(problem.tol or 1.0, self._geometry.default_residual)
         # The overrun must be known better than it is wanted.
         finer = problem.tol if self._geometry.residual_is_optional else tol / 20
         self._problem, self.steps = problem._replace(tol=finer), 0
         costs, limits, sizes = self._budgets.costs, self._budgets.limits, self._budgets.sizes
-        self.room = (limits - [problem.polytope.least_value(cost) for cost in costs]).clip(0)
-        # Close to the least cost, the dear actions' occupancy is in proportion to the room left.
-        scale = np.where(self.room > 1e-13 * sizes, np.minimum(self.room, sizes), sizes)
-        self.target = np.maximum(TOLERANCE_SHARE * tol * scale, 1e-14 * sizes)
+        self._slack = (limits - [problem.polytope.least_value(cost) for cost in costs]).clip(0)
+        # Close to the least cost, the dear actions' occupancy is in proportion to the slack.
+        scale = np.where(self._slack > 1e-13 * sizes, np.minimum(self._slack, sizes), sizes)
+        self._target = np.maximum(TOLERANCE_SHARE * tol * scale, 1e-14 * sizes)
+        earlier = NOTHING if problem.warm_start is None else problem.warm_start.budget_multipliers
+        self._solve_at(earlier if len(earlier) == len(limits) else 0 * limits, problem.warm_start)
 
-    def move(self, prices: Floats) -> Floats:
-        """Solve at these prices, and return the overrun."""
-        self.answers = self._solve(self._problem.priced(prices)._replace(warm_start=self._latest))
+    def _solve_at(self, prices: Floats, near: Point | None) -> None:
+        self._lagrangian = self._problem.priced(prices)._replace(warm_start=near)
+        self.answers = self._solve(self._lagrangian)
         self.answer = next(self.answers)
-        self._latest = self._geometry.follow(self.answer)
+        self._point = self._geometry.follow(self.answer)
         self.prices, self.steps = prices, self.steps + self.answer.iterations
-        self.overrun: Floats = self._budgets.costs @ self._latest.occupancy - self._budgets.limits
-        return self.overrun
+        self._overrun: Floats = self._budgets.costs @ self._point.occupancy - self._budgets.limits
+        #: How far each budget is from being kept, or from being spent if it has a price.
+        self.errors = np.where(prices > 0, np.abs(self._overrun), self._overrun) / self._target
 
-    def misses(self) -> Floats:
-        """How far each budget is from being kept, or from being spent if it has a price."""
-        missed = np.where(self.prices > 0, np.abs(self.overrun), self.overrun)
-        return np.asarray(missed / self.target)
+    def _move(self, prices: Floats) -> None:
+        if not np.array_equal(prices, self.prices):
+            self._solve_at(prices, self._point)
 
-    def natural_prices(self) -> Floats:
+    def _natural_prices(self) -> Floats:
         """The prices at which the costs now met would add about 1 to each step's loss."""
-        assert self._latest is not None
-        met = np.abs(self._budgets.costs) @ self._latest.occupancy
-        return np.asarray(self._latest.occupancy.sum() / met.clip(1e-300))
+        met = np.abs(self._budgets.costs) @ self._point.occupancy
+        return np.asarray(self._point.occupancy.sum() / met.clip(1e-300))
+
+    def settle(self, k: int) -> None:
+        """Move one price to the root of ln(spending above the least / slack).
+
+        That is nearly linear in λ for Shannon and in ln λ for a power, however large a cost is.
+        """
+        goal = max(self._slack[k], self._target[k] / 2)
+
+        def excess(price: float) -> float:
+            self._move(np.where(np.arange(len(self.prices)) == k, price, self.prices))
+            spent = max(self._overrun[k] + self._slack[k], 1e-30 * goal)
+            return 0.0 if self.errors[k] <= 1 else math.log(spent / goal)
+
+        falling_root(excess, float(self.prices[k]), float(self._natural_prices()[k]))
+
+    def newton_step(self) -> None:
+        """Move the prices along Newton's direction, until the dual is nearly flat."""
+        prices, direction = self.prices, self._direction()
+        to_zero = np.divide(prices, -direction, out=prices + np.inf, where=direction < 0)
+        first_slope = float(self._overrun @ direction)
+
+        def slope(length: float) -> float:
+            self._move(np.where(to_zero <= length * (1 + 1e-12), 0.0, prices + length * direction))
+            share = float(self._overrun @ direction) / first_slope
+            return 0.0 if abs(share) <= _FLAT or self.errors.max() <= 1 else share
+
+        if first_slope > 0:
+            falling_root(slope, 0.0, 1.0, float(to_zero.min()))
+
+    def _direction(self) -> Floats:
+        """The maximiser of the dual's quadratic model among prices that are not negative."""
+        free, direction = (self.prices > 0) | (self.errors > 1), np.zeros(len(self.prices))
+        prices, costs, overrun = self.prices[free], self._budgets.costs[free], self._overrun[free]
+        # Where the dual is nearly flat, damping lets the prices grow tenfold and no more.
+        farthest = 10 * (np.minimum(prices.clip(1), self._natural_prices()[free]) + prices)
+        hessian = np.diag(np.abs(overrun * farthest).max() / farthest**2)
+        with suppress(SolverError), np.errstate(all="ignore"):
+            sensitivity = Sensitivity(self._lagrangian, self._point, _ACCURACY)
+            hessian -= costs @ np.transpose([sensitivity(cost) for cost in costs])
+        direction[free] = bounded_newton_step(hessian, overrun, -prices, _ACCURACY)
+        return direction
 
 
-def solve_with_budgets(
-    problem: Problem, solve: Callable[[Problem], Iterator[Answer]]
-) -> Iterator[Answer]:
+def solve_with_budgets(problem: Problem, solve: Method) -> Iterator[Answer]:
     """`solve` takes the problem without budgets."""
-    assert problem.budgets is not None
-    dual, prices = _Dual(problem, solve), np.zeros(len(problem.budgets.limits))
-    if problem.warm_start is not None and len(problem.warm_start.budget_multipliers) == len(prices):
-        prices = problem.warm_start.budget_multipliers
-    dual.move(prices)
-    last = math.inf
+    dual = _Dual(problem, solve)
     for _ in range(_MAX_STEPS):
-        misses, before = dual.misses(), dual.prices
-        if misses.max() <= 1:
+        worst, before = dual.errors.max(), dual.prices
+        if worst <= 1:
             break
-        unpriced = (misses > 1) & (before == 0)
-        if len(prices) == 1 or unpriced.any() or misses.max() > 0.9 * last:
-            for k in np.flatnonzero(unpriced if unpriced.any() else misses > 1):
-                _settle(dual, int(k))
-            if len(prices) == 1 or np.array_equal(before, dual.prices):
-                break
-            last = math.inf
-        else:
-            last, overrun = misses.max(), dual.overrun
-            _search(dual, before, overrun, _direction(dual))
+        if len(before) > 1 and before.any():
+            dual.newton_step()
+        if dual.errors.max() > 0.9 * worst:
+            dual.settle(int(dual.errors.argmax()))
+        if len(before) == 1 or np.array_equal(before, dual.prices):
+            break
     # Better answers at the same prices help only if the prices are right.
-    for answer in chain([dual.answer], dual.answers if dual.misses().max() <= 1e3 else []):
+    for answer in chain([dual.answer], dual.answers if dual.errors.max() <= 1e3 else []):
         yield answer._replace(budget_multipliers=dual.prices, iterations=dual.steps)
     raise SolverError("the budgets' prices did not settle; a limit may leave no room")
-
-
-def _settle(dual: _Dual, k: int) -> None:
-    """Move one price to its root, by secants on ln(spending above the least / room), bracketed.
-
-    That is nearly linear in λ for Shannon and in ln λ for a power, however large a cost is.
-    """
-    goal = max(dual.room[k], dual.target[k] / 2)
-    low, high, tried = -1.0, math.inf, list[tuple[float, float]]()
-
-    def move(price: float) -> None:
-        dual.move(np.where(np.arange(len(dual.prices)) == k, price, dual.prices))
-
-    for _ in range(2 * _MAX_STEPS):
-        price = float(dual.prices[k])
-        miss = math.log(max(dual.overrun[k] + dual.room[k], 1e-30 * goal) / goal)
-        if dual.misses()[k] <= 1:
-            return
-        low, high = (price, high) if miss > 0 else (low, price)
-        if high - low <= 1e-15 * high < math.inf:
-            break
-        tried.append((price, miss))
-        following = _secant(*tried[-2:]) if len(tried) > 1 else price * math.exp(np.tanh(miss))
-        slow = len(tried) > 2 and abs(miss) > abs(tried[-3][1]) / 2
-        if high == math.inf:
-            natural = float(dual.natural_prices()[k])
-            if slow or not following > low:
-                following = max(natural, _MOST_GROWTH * low)
-            following = min(following, max(natural, _MOST_GROWTH * low))
-        elif slow or not max(low, 0) < following < high:
-            middle = math.sqrt(low * high) if low > 0 else high / 10
-            following = 0.0 if low < 0 else middle if high > 2 * low else (low + high) / 2
-        move(following)
-    if dual.prices[k] < high < math.inf:
-        move(high)  # rounding has ended the search, and this side keeps the budget
-
-
-def _secant(earlier: tuple[float, float], latest: tuple[float, float]) -> float:
-    (before, missed), (price, miss) = earlier, latest
-    if miss == missed:
-        return math.nan
-    share = miss / (missed - miss)
-    if before > 0 and price > 0 and not 0.5 < price / before < 2:
-        return price * math.exp(min(share * math.log(price / before), 100))
-    return price + share * (price - before)
-
-
-def _direction(dual: _Dual) -> Floats:
-    """Newton's direction on the positive prices, with the Hessian by finite differences."""
-    prices, overrun, free = dual.prices, dual.overrun, np.flatnonzero(dual.prices)
-    units = np.minimum(prices.clip(1), dual.natural_prices())
-    probes = np.diag(_PROBE * np.sqrt(units * (units + prices)))
-    hessian = np.array(
-        [(overrun - dual.move(prices + probes[k]))[free] / probes[k, k] for k in free]
-    )
-    scales = 1 / np.sqrt(np.abs(hessian.diagonal()).clip(1e-200))
-    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2 * np.outer(scales, scales))
-    direction = np.zeros(len(prices))
-    direction[free] = scales * (axes @ (axes.T @ (scales * overrun[free]) / curvatures.clip(1e-6)))
-    # Where the dual is nearly flat, the prices grow tenfold and no more.
-    return np.asarray(direction / max(1.0, (np.abs(direction) / (10 * (units + prices))).max()))
-
-
-def _search(dual: _Dual, prices: Floats, overrun: Floats, direction: Floats) -> None:
-    """The full step, or by bisection a point at which the dual's slope has mostly vanished."""
-    room = np.divide(prices, -direction, out=np.full(len(prices), np.inf), where=direction < 0)
-    low, high, first_slope = 0.0, min(1.0, room.min()), overrun @ direction
-    length = high
-    for _ in range(30):
-        slope = dual.move(np.where(room <= length, 0.0, prices + length * direction)) @ direction
-        if slope < -0.1 * first_slope:
-            high = length
-        elif slope > 0.5 * first_slope and length < high:
-            low = length
-        else:
-            break
-        length = (low + high) / 2

@@ -1,57 +1,94 @@
-"""A user's NumPy regularizer on the compiled path.
+"""A user's NumPy regularizer on the compiled path, on Ω and on pairs over Ω_t.
 
 Around the current q, each pair's φ is replaced by a sum of at most two powers with the same first
-three derivatives. Compiled code solves that step, and the fit is repeated at its solution. The
-user's code is called a few times a round, on whole vectors, and never from compiled code.
+three derivatives. The geometry's method solves that step, and the fit is repeated at its solution.
+The user's code is called a few times a round, on whole vectors, and never from compiled code.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from occufrl.errors import InputError, SolverError
-from occufrl.polytopes import kernels
-from occufrl.regularizers import Powers, Regularizer
-from occufrl.solving import Answer, Floats, Problem
+from occufrl.polytopes.geometry.points import NOTHING
+from occufrl.regularizers import Regularizer
+from occufrl.regularizers.base import WeightedSum
+from occufrl.regularizers.builtin import SHANNON, _Power
+from occufrl.solving import Answer, Floats, Point, Problem
+from occufrl_solvers.methods import Method, in_turn
 from occufrl_solvers.newton.krylov import MOST_ROUNDING
-from occufrl_solvers.newton.masses import FLOOR_SHARE, Masses, aim, along_path
+from occufrl_solvers.newton.masses import FLOOR_SHARE, aim
+from occufrl_solvers.newton.path_following import follow_path
 
 _MAX_ROUNDS = 30
+_FINEST = 1e-14  # the tolerance of further rounds, once an answer has been refused
 _PROBE = 1e-3  # the step in ln q that measures the local exponent
 _STEEPEST = -3.0
 
 
-def solve_by_surrogates(problem: Problem) -> Iterator[Answer]:
-    net, regularizer = problem.polytope._folded, problem.regularizer
-    if problem.warm_start is None:
-        _, log_policy, log_mass, _ = kernels.follow(net, np.zeros(net.n_pairs))
-    else:
-        log_policy, log_mass = problem.warm_start.log_policy, problem.warm_start.log_mass
-    log_q, steps, target = log_mass[net.owner] + log_policy, 0, aim(problem)
+@dataclass(frozen=True)
+class _PowerLaw(_Power, closed_form=True):
+    """qφ″(q) = q^exponent."""
+
+    exponent: float
+
+    @property
+    def _law(self) -> tuple[float, float]:
+        return self.exponent, 1.0
+
+    def value(self, q: Floats) -> Floats:
+        if self.exponent == 0:
+            return SHANNON.value(q)
+        return -np.log(q) if self.exponent == -1 else q * self.derivative(q) / (self.exponent + 1)
+
+
+def is_sum_of_powers(problem: Problem) -> bool:
+    """Whether the compiled methods take the regularizer as it is."""
+    powers = problem.regularizer.powers
+    return powers is not None and max(powers.exponents.tolist()) <= 0
+
+
+def solve_by_surrogates(problem: Problem, solve: Method) -> Iterator[Answer]:
+    """`solve` takes the problem with a sum of powers in the place of its regularizer."""
+    methods = {"surrogates": partial(_refit, solve=solve), "path following": follow_path}
+    return in_turn(methods, problem)
+
+
+def _refit(problem: Problem, solve: Method) -> Iterator[Answer]:
+    geometry, regularizer, steps = problem.geometry, problem.regularizer, 0
+    near = problem.warm_start
+    log_q = geometry.log_coordinates(near or _uniform(problem))
+    close = max(aim(problem), min(problem.rounding_floor() * FLOOR_SHARE, MOST_ROUNDING))
     for _ in range(_MAX_ROUNDS):
+        if (surrogate := _fit(regularizer, log_q)) is None:
+            return
+        offset = _offset(regularizer, surrogate, log_q)
+        fitted = problem._replace(cost=problem.cost + offset, regularizer=surrogate)
+        try:
+            answer = next(solve(fitted._replace(warm_start=near)))
+        except SolverError:
+            return
+        near, steps = geometry.follow(answer), steps + answer.iterations
+        log_q = geometry.log_coordinates(near)
         with np.errstate(all="ignore"):
-            powers = _fit(regularizer, log_q)
-            if powers is None:
-                break
-            offset = _offset(regularizer, powers, log_q)
-        masses = Masses.of(problem._replace(cost=problem.cost + offset), powers)
-        found = masses.attempt(log_mass, target)
-        if not found.converged:
-            break
-        log_mass, steps = found.log_mass, steps + found.answer.iterations
-        log_q = log_mass[net.owner] + found.answer.log_policy
-        with np.errstate(all="ignore"):
-            misfit = (_offset(regularizer, powers, log_q) - offset) / regularizer.curvature(log_q)
-        if np.abs(misfit).max() <= max(
-            aim(problem), min(masses.floor * FLOOR_SHARE, MOST_ROUNDING)
-        ):
-            yield found.answer._replace(iterations=steps)
-            target = 0.0
-    yield from along_path(problem, None)
-    raise SolverError("none of its methods converged further; run check_regularizer")
+            misfit = (_offset(regularizer, surrogate, log_q) - offset) / regularizer.curvature(
+                log_q
+            )
+        if np.abs(misfit).max() <= close:
+            yield answer._replace(iterations=steps)
+            problem = problem._replace(tol=_FINEST)
 
 
-def _fit(regularizer: Regularizer, log_q: Floats) -> Powers | None:
+def _uniform(problem: Problem) -> Point:
+    net, chosen = problem.geometry.folded, problem.polytope.row_sets is not None
+    log_rows = np.log(problem.network.out_probability) if chosen else None
+    return problem.geometry.follow(Answer(np.zeros(net.n_pairs), NOTHING, 0, log_rows))
+
+
+@np.errstate(all="ignore")
+def _fit(regularizer: Regularizer, log_q: Floats) -> Regularizer | None:
     """Powers that match qφ″(q) and its exponent at each entry, or None if φ″ is out of range."""
     curvature = regularizer.curvature(log_q)
     for entry in np.flatnonzero(curvature < 0)[:1]:
@@ -75,16 +112,14 @@ def _fit(regularizer: Regularizer, log_q: Floats) -> Powers | None:
     coefficients = shares * curvature * np.exp(-exponents[:, None] * log_q)
     if len(exponents) == 1 and np.ptp(coefficients) <= 1e-12 * coefficients[0, 0]:
         coefficients = coefficients[:, :1].copy()
-    return Powers(exponents, coefficients)
+    return WeightedSum(tuple(zip(coefficients, map(_PowerLaw, exponents), strict=True)))
 
 
-def _offset(regularizer: Regularizer, powers: Powers, log_q: Floats) -> Floats:
+@np.errstate(all="ignore")
+def _offset(regularizer: Regularizer, surrogate: Regularizer, log_q: Floats) -> Floats:
     """φ′ minus the surrogate's φ′, which joins the cost."""
     slope = regularizer.slope(log_q)
-    offset: Floats = slope - sum(
-        weight * (np.exp(power * log_q) / power if power else 1 + log_q)
-        for power, weight in zip(*powers, strict=True)
-    )
+    offset = slope - surrogate.slope(log_q)
     # Where φ′ is huge, its rounding error would act as a large loss.
     offset[np.abs(offset) <= 1e-12 * np.abs(slope)] = 0
     return offset

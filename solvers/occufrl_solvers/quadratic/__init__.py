@@ -35,6 +35,8 @@ def quadratic_obstacle(problem: Problem) -> str | None:
         return f"{problem.regularizer!r}, whose minimiser can have zeros"
     if problem.polytope.row_sets is not None:
         return f"{problem.regularizer!r} over a confidence polytope"
+    if problem.geometry.has_cycles:
+        return f"{problem.regularizer!r} on a model without a horizon"
     return None
 
 
@@ -59,5 +61,5 @@ def solve_quadratic(problem: Problem) -> Iterator[Answer]:
             iterations += steps
             if not ended:
                 break
-            yield Answer(log_policy, values, iterations)
+            yield Answer(log_policy, values, iterations, method="semismooth newton")
     raise SolverError(f"its semismooth Newton method gave up after {iterations} steps")

@@ -31,9 +31,7 @@ _MAX_BLOCK_ENTRIES = 50_000_000  # in each triangle, 400 MB
 
 def pairs_obstacle(problem: Problem) -> str | None:
     """Why `solve_pairs` cannot take a problem with a steep regularizer, or None."""
-    powers, layers = problem.regularizer.powers, problem.network.layers
-    if powers is None or max(powers.exponents.tolist()) > 0:
-        return f"{problem.regularizer!r} on pairs over a confidence polytope"
+    layers = problem.network.layers
     if int(layers[-1]) ** 2 > _MAX_BLOCK_ENTRIES:
         sizes = np.diff(layers).astype(float)
         if sizes[1:] @ (sizes[:-1] + sizes[1:] / 2) > _MAX_BLOCK_ENTRIES:

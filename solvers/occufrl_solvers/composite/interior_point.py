@@ -60,13 +60,15 @@ class _System:
     def move(self, products: Floats) -> _Move:
         """Toward the point at which primal·dual = `products`."""
         here, size = self._here, self._problem.network.n_pairs
-        room, prices = here.primal[size:], here.dual[size:]
+        unspent, prices = here.primal[size:], here.dual[size:]
         wanted = products / (here.primal * here.dual)
         change, relative = self._respond(self._advantage - wanted[:size] * here.dual[:size]), prices
         if len(prices):
-            matrix = np.diag(room / prices) - np.array([*map(self._spent, self._by_price)]).T
+            matrix = np.diag(unspent / prices) - np.array([*map(self._spent, self._by_price)]).T
             overrun = self._budgets.costs @ here.point.occupancy - self._budgets.limits
-            raised = np.linalg.solve(matrix, overrun + self._spent(change) + wanted[size:] * room)
+            raised = np.linalg.solve(
+                matrix, overrun + self._spent(change) + wanted[size:] * unspent
+            )
             for amount, other in zip(raised, self._by_price, strict=True):
                 change = Change._make(a + amount * b for a, b in zip(change, other, strict=True))
             relative = wanted[size:] - 1 - raised / prices
@@ -75,7 +77,7 @@ class _System:
 
     def _respond(self, cost: Floats) -> Change:
         q = self._here.point.occupancy
-        whole = with_curvature(self._response, self._problem.objective, q, cost, 1e-8)[0]
+        whole = with_curvature(self._response, self._problem.objective, q, cost, 1e-8).cost
         return self._response(whole, 0.0)
 
     def _spent(self, change: Change) -> Floats:
@@ -83,7 +85,7 @@ class _System:
         return self._budgets.costs @ moved
 
 
-def follow_barrier(problem: Problem) -> Iterator[Answer]:
+def follow_central_path(problem: Problem) -> Iterator[Answer]:
     """Answers to a problem with a known kernel, budgets included."""
     net, size = problem.network, problem.network.n_pairs
     budgets = problem.budgets or Budgets(np.empty((0, size)), np.empty(0), np.empty(0))
@@ -103,7 +105,8 @@ def follow_barrier(problem: Problem) -> Iterator[Answer]:
         allowed = problem.tolerance("gap") * max(1.0, abs(objective(problem, here.point)))
         if answers or gap <= _GAP_SHARE * allowed:
             answers += 1
-            yield Answer(here.point.log_policy, here.values, steps, None, here.dual[size:])
+            answer = Answer(here.point.log_policy, here.values, steps, method="interior point")
+            yield answer._replace(budget_multipliers=here.dual[size:])
     raise SolverError("its interior-point method converged no further")
 
 
