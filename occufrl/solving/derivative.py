@@ -8,7 +8,7 @@ from occufrl._inputs import Floats
 from occufrl.errors import InputError, SolverError
 from occufrl.polytopes.geometry.points import Point
 from occufrl.solving.problem import Problem
-from occufrl.solving.response import Response, linearise
+from occufrl.solving.response import Response, has_response, linearise
 from occufrl.solving.smooth import SmoothTerm
 
 _ACCURACY = 1e-10
@@ -101,6 +101,8 @@ class Derivative:
 def _obstacle(problem: Problem, residual: float | None) -> str | None:
     if problem.cvxpy_constraints:
         return "under cvxpy constraints"
+    if not has_response(problem.geometry):
+        return "over a confidence polytope with a discount"
     if not problem.geometry.differentiable:
         return "on pairs over a confidence polytope, where the chosen kernel can jump"
     if residual is None or not problem.regularizer.steep:

@@ -18,6 +18,11 @@ _MOST_SWEEPS = 150
 _FREELY = 1e6
 
 
+def has_response(geometry: Geometry) -> bool:
+    """Whether the equations are solved here, as they are unless a chosen kernel has cycles."""
+    return geometry.polytope.row_sets is None or not geometry.has_cycles
+
+
 def linearise(
     geometry: Geometry, regularizer: Regularizer, point: Point, barrier: Floats | float = 0.0
 ) -> Linearised:

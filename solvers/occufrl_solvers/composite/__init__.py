@@ -12,6 +12,7 @@ import numpy as np
 
 from occufrl.regularizers.coupled import Coupled
 from occufrl.solving import Answer, Problem
+from occufrl.solving.response import has_response
 from occufrl_solvers.composite.interior_point import follow_central_path
 from occufrl_solvers.composite.tangent import Split, solve_by_tangents
 from occufrl_solvers.methods import Method
@@ -21,6 +22,8 @@ __all__ = ["composite_obstacle", "solve_composite"]
 
 def composite_obstacle(problem: Problem, obstacle: Callable[[Problem], str | None]) -> str | None:
     """Why `solve_composite` cannot take a problem, given the `obstacle` to separable ones."""
+    if not has_response(problem.geometry):
+        return "an objective or a coupled regularizer over a confidence polytope with a discount"
     if not problem.regularizer.steep:
         known = problem.polytope.row_sets is None
         return None if known else f"{problem.regularizer!r} over a confidence polytope"

@@ -8,6 +8,7 @@ from occufrl.regularizers import SHANNON
 from occufrl.solving import Answer, Problem, Solver
 from occufrl.solving.streaks import FastPath
 from occufrl_solvers import cyclic, smoothing
+from occufrl_solvers.discounted_triples import solve_discounted_triples
 from occufrl_solvers.methods import Method
 from occufrl_solvers.newton.budgets import solve_with_budgets
 from occufrl_solvers.newton.masses import solve_on_layers
@@ -29,6 +30,7 @@ def _triples_obstacle(problem: Problem) -> str | None:
 
 _METHODS = {
     "cyclic": _Core(cyclic.solve_cyclic, cyclic.cyclic_obstacle),
+    "discounted triples": _Core(solve_discounted_triples, _triples_obstacle),
     "known": _Core(solve_on_layers),
     "pairs": _Core(smoothing.solve_pairs, smoothing.pairs_obstacle),
     "triples": _Core(solve_on_layers, _triples_obstacle),

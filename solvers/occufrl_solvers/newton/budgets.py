@@ -18,11 +18,13 @@ from occufrl.numerics.roots import falling_root
 from occufrl.polytopes.geometry.points import NOTHING
 from occufrl.solving import Answer, Floats, Point, Problem
 from occufrl.solving.derivative import Sensitivity
+from occufrl.solving.response import has_response
 from occufrl_solvers.methods import Method
 from occufrl_solvers.newton.masses import TOLERANCE_SHARE
 
 _MAX_STEPS = 100
 _ACCURACY = 1e-8  # of the Hessian
+_PROBE = 1e-5
 # A line search ends once the dual's slope has shrunk to this share.
 _FLAT = 0.1
 
@@ -100,10 +102,19 @@ class _Dual:
         farthest = 10 * (np.minimum(prices.clip(1), self._natural_prices()[free]) + prices)
         hessian = np.diag(np.abs(overrun * farthest).max() / farthest**2)
         with suppress(SolverError), np.errstate(all="ignore"):
-            sensitivity = Sensitivity(self._lagrangian, self._point, _ACCURACY)
-            hessian -= costs @ np.transpose([sensitivity(cost) for cost in costs])
+            hessian -= costs @ np.transpose(self._changes(costs))
         direction[free] = bounded_newton_step(hessian, overrun, -prices, _ACCURACY)
         return direction
+
+    def _changes(self, costs: Floats) -> list[Floats]:
+        """dq/dλ for each of these budgets. A difference serves where rows jump or lie on cycles."""
+        problem, point = self._lagrangian._replace(warm_start=self._point), self._point
+        if self._geometry.differentiable and has_response(self._geometry):
+            return [*map(Sensitivity(problem, point, _ACCURACY), costs)]
+        probe = _PROBE * math.sqrt(1 + self.prices.max())
+        moved = (problem._replace(cost=problem.cost + problem.spread(probe * c)) for c in costs)
+        ends = (self._geometry.follow(next(self._solve(one))) for one in moved)
+        return [(end.occupancy - point.occupancy) / probe for end in ends]
 
 
 def solve_with_budgets(problem: Problem, solve: Method) -> Iterator[Answer]:
