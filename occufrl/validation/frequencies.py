@@ -1,5 +1,6 @@
 """Do visit frequencies agree with an occupancy, or with bounds on it?"""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,13 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from occufrl import _html, _inputs
-from occufrl._inputs import Floats, Seed
+from occufrl._inputs import Booleans, Floats, Seed
 from occufrl.models.layered import MDP, require_any_mdp
 from occufrl.models.layout import Layout
-from occufrl.models.stationary import StationaryMDP
+from occufrl.validation.limits import checked_episodes
 from occufrl.validation.rewards import RewardTest
-from occufrl.validation.sampling import sample
-from occufrl.validation.visits import visit_p_values
+from occufrl.validation.sampling import episodes_of, play, sample
+from occufrl.validation.visits import outlook, visit_p_values
+
+_MANY_RETURNS = 10
 
 
 class Discrepancy(NamedTuple):
@@ -34,6 +37,7 @@ class Validation:
     A right model fails with probability at most `false_alarm`, however rare its pairs are.
     `expected` is the occupancy or, for bounds, the value within them closest to the frequency.
     `rewards` is the test of what a live environment paid, where one was played.
+    With average reward, `episodes` counts steps.
     """
 
     layout: Layout
@@ -44,6 +48,12 @@ class Validation:
     p_values: Floats
     n_tests: int
     rewards: RewardTest | None = None
+    _unchecked: Booleans | None = None
+
+    @property
+    def unchecked(self) -> Booleans:
+        """The pairs that sampling cannot check, since their mass lies in rare, long episodes."""
+        return np.zeros(self.layout.shape, bool) if self._unchecked is None else self._unchecked
 
     @property
     def p_value(self) -> float:
@@ -72,12 +82,14 @@ class Validation:
     def _repr_html_(self) -> str:
         figures: dict[str, object] = {
             "pairs": self.n_tests,
-            "episodes": self.episodes,
+            self._unit: self.episodes,
             "corrected p-value": self.p_value,
             "false-alarm rate": self.false_alarm,
         }
         for text in self._worst_reward():
             figures["worst reward"] = text
+        for text in self._about_unchecked():
+            figures["not checked"] = text
         rows = ([self.layout.describe(*pair[:2]), *pair[2:]] for pair in self.worst())
         worst = _html.table("Worst pairs", ["pair", "expected", "observed", "p-value"], rows)
         return _html.facts(f"Validation {'passed' if self.passed else 'FAILED'}", figures) + worst
@@ -85,7 +97,7 @@ class Validation:
     def __repr__(self) -> str:
         verdict = "passed" if self.passed else "FAILED"
         lines = [
-            f"{verdict}: {self.n_tests:,} pairs over {self.episodes:,} episodes, corrected "
+            f"{verdict}: {self.n_tests:,} pairs over {self.episodes:,} {self._unit}, corrected "
             f"p-value {self.p_value:.3g}, false-alarm rate {self.false_alarm:g}. Worst pairs:"
         ]
         lines += [
@@ -93,7 +105,20 @@ class Validation:
             f"observed {pair.observed:.4g}, p = {pair.p_value:.2g}"
             for pair in self.worst()
         ]
-        return "\n".join([*lines, *(f"Worst reward: {text}" for text in self._worst_reward())])
+        lines += [f"Worst reward: {text}" for text in self._worst_reward()]
+        return "\n".join([*lines, *(f"Not checked: {text}" for text in self._about_unchecked())])
+
+    @property
+    def _unit(self) -> str:
+        return "steps" if self.layout.average else "episodes"
+
+    def _about_unchecked(self) -> list[str]:
+        pairs = np.argwhere(self.unchecked)
+        heaviest = pairs[np.argsort(-self.expected[self.unchecked])[:3]].tolist()
+        return [
+            f"sampling cannot check {len(pairs):,} pairs, whose visits come in rare, long runs, "
+            f"such as {'; '.join(self.layout.describe(*pair) for pair in heaviest)}"
+        ] * bool(heaviest)
 
     def _worst_reward(self) -> list[str]:
         if (test := self.rewards) is None:
@@ -118,6 +143,7 @@ def validate(
     """Sample episodes of a policy, uniform by default, and test the visits against its occupancy.
 
     Give `occupancy` to test another claim, such as that of a different model.
+    With average reward, `episodes` is the expected number of steps of a long walk.
     """
     require_any_mdp(mdp)
     policy = mdp.uniform_policy if policy is None else policy
@@ -125,16 +151,36 @@ def validate(
         mdp.occupancy(policy) if occupancy is None else mdp.layout.as_table(occupancy, "occupancy")
     )
     _inputs.fraction("false_alarm", false_alarm)
+    if mdp.layout.has_cycles:
+        table, count = mdp.layout.as_policy(policy), checked_episodes(episodes, 1)
+        return _with_returns(mdp, table, claim.clip(0), count, false_alarm, seed, progress)
     visits = sample(mdp, policy, episodes=episodes, seed=seed, progress=progress).visits
-    if isinstance(mdp, StationaryMDP):
-        steps, claim = mdp.q_values(policy, np.ones(claim.shape)), claim.clip(0)
-        repeats = np.where(np.isfinite(steps), steps - 1, 0.0).clip(0)
-        p_values = visit_p_values(visits.astype(float), episodes * claim, repeats)
-        tested = max(1, int(np.count_nonzero(claim)))
-        return Validation(
-            mdp.layout, int(episodes), false_alarm, claim, visits / episodes, p_values, tested
-        )
     return compare_visits(mdp.layout, visits, claim, episodes=episodes, false_alarm=false_alarm)
+
+
+def _with_returns(
+    mdp: MDP,
+    policy: Floats,
+    claim: Floats,
+    count: int,
+    false_alarm: float,
+    seed: Seed,
+    progress: bool,
+) -> Validation:
+    episodes = episodes_of(mdp, policy, count)
+    cut = outlook(mdp, policy, episodes, claim)
+    checked_episodes(episodes.count, math.ceil(cut.length))
+    visits = play(mdp, policy, episodes, cut.steps, seed, progress).visits.astype(float)
+    exposure, tested = episodes.exposure[:, None], max(1, int(np.count_nonzero(claim)))
+    least, most = exposure * (claim - cut.beyond).clip(0), exposure * claim
+    p_values, none = visit_p_values(visits, least, most, cut.returns), np.zeros(claim.shape)
+    # No visit at all would pass, although that many independent visits would have been missed.
+    unchecked = visit_p_values(none, least, most, cut.returns) * tested > false_alarm
+    unchecked &= (visit_p_values(none, most, most, none) * tested <= false_alarm) & (
+        (cut.returns > _MANY_RETURNS) | (least < most / 2)
+    )
+    figures = claim, visits / exposure, p_values, tested, None, unchecked
+    return Validation(mdp.layout, count, false_alarm, *figures)
 
 
 def compare_visits(
