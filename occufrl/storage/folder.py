@@ -107,7 +107,8 @@ class Folder:
 
     def for_trials(self, manifest: Manifest) -> "Folder":
         """The folder, inside this one, of a round of tuning."""
-        return Folder(self.path / _TRIALS / manifest["identity"][:8], manifest)
+        name = fingerprint([manifest["identity"], manifest["seeds"]])[:8]
+        return Folder(self.path / _TRIALS / name, manifest)
 
     def run(self, task: Task) -> State | None:
         """The record of a finished run."""

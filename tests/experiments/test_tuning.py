@@ -51,7 +51,6 @@ def test_the_search_finds_the_best_values_and_leaves_fixed_ones():
     ]
     assert summary["regret"].tolist() == pytest.approx([0, 0.4, 0.4, 2])
     assert outcomes(results)["uniform"]["trials"] == []
-    assert len(outcomes(results)["free"]["trials"]) * len(tuning.SEEDS) <= 48
     assert "eta=3.2" in repr(results) and "eta=3.2" in results._repr_html_()
 
 
@@ -62,10 +61,34 @@ def test_trials_use_other_seeds_and_reported_runs_use_the_choice():
     outcome = outcomes(results)["exp3"]
     again = oc.compare(BANDIT, ("exp3", outcome["chosen"]), seeds=[0, 1, *tuning.SEEDS], **options)
     assert again.runs["regret"][:2].tolist() == results.runs["regret"].tolist()
-    assert again.runs["regret"][2:].mean() == min(one["regret"] for one in outcome["trials"])
+    whole = {str(one["options"]): one["regret"] for one in outcome["trials"] if one["seeds"] == 2}
+    assert again.runs["regret"][2:].mean() == whole[str(outcome["chosen"])]
+    assert whole[str(outcome["chosen"])] <= 1.03 * min(whole.values())
     assert outcome["chosen"]
     with pytest.raises(oc.InputError, match="tuning uses the seeds"):
         oc.compare(BANDIT, seeds=tuning.SEEDS[:1], tune=True, **options)
+
+
+def test_poor_candidates_stop_early_but_expect_the_whole_run():
+    expected = set()
+
+    def watched(mdp, episodes, eta=0.01, gamma=0.05, baseline=0.0):
+        expected.add(episodes)
+        return bowl(mdp, eta, gamma, baseline)
+
+    [found] = outcomes(oc.compare(BANDIT, watched, tune=True, **SHORT | {"episodes": 400})).values()
+    assert found["chosen"] == {"baseline": 0.5, "eta": 3.2, "gamma": 0.01} and expected == {400}
+    assert sum(one["episodes"] * one["seeds"] for one in found["trials"]) <= 12 * 400
+
+
+@pytest.mark.filterwarnings("error")
+def test_on_a_plateau_the_value_nearest_the_default_wins():
+    def levelling(mdp, eta=1.0):
+        return Steady(mdp, 0.1 + 0.5 / max(eta, 1) ** 3 + 1e-4 / eta**0.1)
+
+    results = oc.compare(BANDIT, levelling, tune=True, **SHORT)
+    assert outcomes(results)["levelling"]["chosen"] == {"eta": 10}
+    assert not any("edge" in note for note in results.notes)
 
 
 @pytest.mark.parametrize(("sign", "side"), [(1, "=100000 .* largest"), (-1, "=0.01 .* smallest")])
@@ -101,7 +124,7 @@ def test_tuning_resumes_and_keeps_its_choice(tmp_path, monkeypatch):
 
     options = SHORT | {"tune": True, "out": tmp_path}
     whole = oc.compare(BANDIT, bowl, tune=True, **SHORT)
-    monkeypatch.setenv("INTERRUPTED_SHARE", "0.00")  # in the last round
+    monkeypatch.setenv("INTERRUPTED_SHARE", "0.00")  # in a late round
     with pytest.raises(KeyboardInterrupt):
         oc.compare(BANDIT, bowl, **options)
     assert "2 of 2 runs have not finished" in repr(oc.load_comparison(tmp_path))
