@@ -10,12 +10,11 @@ from typing import Annotated, Any
 import typer
 
 import occufrl as oc
-from occufrl import _inputs
+from occufrl import _inputs, plots
 from occufrl.cli.source import Limit, Request, budgets_of, describe, read_limits, with_source
 from occufrl.experiments.grid import parse_named, parse_option
-from occufrl.experiments.results import summary_text
+from occufrl.experiments.results import as_quantiles, summary_text
 from occufrl.learners import learner_names, learner_options
-from occufrl.plots import figures
 
 _INTERRUPTED = 130
 
@@ -64,13 +63,16 @@ def compare(
     ] = None,
     limit: Limit = None,
     episodes: Annotated[int, typer.Option(help="Episodes in each run.")] = 10_000,
+    block: Annotated[
+        int | None, typer.Option(help="With --average, the steps in an episode; 100 by default.")
+    ] = None,
     seeds: Annotated[int, typer.Option(help="Run the seeds 0 to N-1.", metavar="N")] = 5,
     tune: Annotated[
         bool,
         typer.Option(
             "--tune",
             help="Choose each learner's eta, gamma and baseline, unless given, on other seeds. "
-            "Takes up to 48 more runs a learner.",
+            "Takes about ten more runs a learner.",
         ),
     ] = False,
     jobs: Annotated[int, typer.Option(help="Local processes that play the runs.")] = 1,
@@ -86,6 +88,15 @@ def compare(
         ),
     ] = None,
     log_log: Annotated[bool, typer.Option("--log-log", help="Plot on logarithmic axes.")] = False,
+    quantiles: Annotated[
+        tuple[float, float] | None,
+        typer.Option(
+            help="Shade between these quantiles of the seeds, as in 0.1 0.9.", metavar="LOW HIGH"
+        ),
+    ] = None,
+    show_seeds: Annotated[
+        bool, typer.Option("--show-seeds", help="Draw a thin line for each seed.")
+    ] = False,
     plot: Annotated[
         list[Path] | None,
         typer.Option(help="Also write the plot to this .png, .svg or .pdf.", metavar="FILE"),
@@ -105,8 +116,10 @@ def compare(
         options.setdefault(name, []).append(value)
     if out == "":
         raise oc.InputError("--out is empty; give a folder, or leave it out")
+    if quantiles:
+        as_quantiles(quantiles)
     for file in plot or []:
-        figures.format_of(file)
+        plots.format_of(file)
         in_out = out is not None and file.parent.resolve() == Path(out).resolve()
         if file.is_dir() or not (in_out or os.access(f"{file.parent}/", os.W_OK)):
             raise oc.InputError(f"cannot write {file}: give a file in an existing, writable folder")
@@ -126,6 +139,7 @@ def compare(
                 learners,
                 adversary=adversary,
                 episodes=episodes,
+                block=block,
                 seeds=seeds,
                 tune=tune,
                 jobs=jobs,
@@ -147,8 +161,9 @@ def compare(
     assert folder is not None
     if len(results.runs):
         figure = folder / "regret.png"
-        for file in [*([figure] if log_log else []), *(plot or [])]:
-            figures.save(figures.regret(results, ax=figures.paper_axes(), log=log_log), file)
+        look: dict[str, Any] = {"log": log_log, "quantiles": quantiles, "seeds": show_seeds}
+        for file in [*([figure] if any(look.values()) else []), *(plot or [])]:
+            plots.save(plots.regret(results, ax=plots.paper_axes(), **look), file)
         print(f"{describe(env)}\nAdversary: {adversary}. Regret after {episodes:,} episodes:\n")
         print(f"{summary_text(results)}\n")
         for note in results.notes[len(results.failures) :]:

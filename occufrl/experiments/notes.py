@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 NO_REGRET = 1e-9  # for each episode; anything less is rounding
 _STILL, _SLOW, _LINEAR = 0.01, 0.2, 0.95
+_FAR, _FEWEST_SEEDS = 8, 4  # in median deviations from the median
 
 
 def about_learning(manifest: Manifest, runs: "DataFrame", summary: "DataFrame") -> Iterator[str]:
@@ -27,6 +28,20 @@ def about_learning(manifest: Manifest, runs: "DataFrame", summary: "DataFrame") 
             yield (
                 f"{label}'s confidence set missed the true kernel in {missed} of {len(own)} runs, "
                 f"where no guarantee holds. {_to_cover(setting['options'])}"
+            )
+
+
+def about_seeds(runs: "DataFrame") -> Iterator[str]:
+    """A note for each setting whose worst seed is far from the others, which a mean hides."""
+    for label, own in runs.groupby("learner", sort=False):
+        regrets = own.set_index("seed")["regret"]
+        median = regrets.median()
+        far = max(2 * abs(median), _FAR * (regrets - median).abs().median(), 1.0)
+        if len(regrets) >= _FEWEST_SEEDS and regrets.max() - median > far:
+            yield (
+                f"{label}'s seed {regrets.idxmax()} is far from the others: its regret is "
+                f"{regrets.max():,.4g}, and the median of {len(regrets)} seeds is {median:,.4g}. "
+                "Draw each seed with seeds=True (--show-seeds), and run more of them."
             )
 
 

@@ -12,7 +12,8 @@ from occufrl import _html, _inputs
 from occufrl._files import replacing, spreadsheet_text
 from occufrl._inputs import Floats
 from occufrl.errors import InputError
-from occufrl.experiments.notes import NO_REGRET, about_edges, about_learning
+from occufrl.experiments import latex
+from occufrl.experiments.notes import NO_REGRET, about_edges, about_learning, about_seeds
 from occufrl.learners.base import State
 from occufrl.storage.folder import Folder
 from occufrl.storage.manifest import Manifest, Task, read_manifest, tasks_of
@@ -67,18 +68,26 @@ class Comparison:
 
     @property
     def notes(self) -> list[str]:
-        """What the tables lack or hide: failures, learners that stood still, missed kernels."""
+        """What the tables lack or hide: failures, stray seeds, idle learners, missed kernels."""
         asked = len(self.experiment["settings"]) * len(self.experiment["seeds"])
         missing = asked - len(self.runs) - len(self.failures)
         unfinished = [f"{missing} of {asked} runs have not finished."] if missing else []
         learning = about_learning(self.experiment, self.runs, self.summary())
-        return [*map(str, self.failures), *unfinished, *learning, *about_edges(self.experiment)]
+        hidden = *about_seeds(self.runs), *learning, *about_edges(self.experiment)
+        return [*map(str, self.failures), *unfinished, *hidden]
 
-    def bands(self, *, confidence: float = 0.95, measure: str = "regret") -> "DataFrame":
+    def bands(
+        self,
+        *,
+        confidence: float = 0.95,
+        measure: str = "regret",
+        quantiles: tuple[float, float] | None = None,
+    ) -> "DataFrame":
         """For each learner and episode, the mean `regret` and its interval from `low` to `high`.
 
         The interval is Student's t over the seeds. With one seed there is none, and it is NaN.
-        `measure` names another curve to take the interval of.
+        `measure` names another curve to take the interval of. With `quantiles`, such as (0.1, 0.9),
+        `low` and `high` are those quantiles of the seeds instead.
         """
         from scipy.special import stdtrit
 
@@ -93,13 +102,17 @@ class Comparison:
         seeds = groups.size()
         half = stdtrit(np.where(seeds > 1, seeds - 1, np.nan), tail) * groups[measure].sem()
         table = table.assign(seeds=seeds, low=table[measure] - half, high=table[measure] + half)
+        if quantiles is not None:
+            low, high = map(groups[measure].quantile, as_quantiles(quantiles))
+            table = table.assign(low=low, high=high)
         return table[list(dict.fromkeys(["seeds", "regret", "low", "high", *means]))].reset_index()
 
     def summary(self, *, confidence: float = 0.95) -> "DataFrame":
         """One row a learner: the last row of `bands`, and how the runs went.
 
         `exponent` is the slope of ln(mean regret) against ln(episode) from T/10 to T. It is NaN
-        unless the regret is positive there. With tuning, `tuned` has the values chosen.
+        unless the regret is positive there. `worst_seed` is the largest regret of any seed.
+        With tuning, `tuned` has the values chosen.
         """
         bands, episodes = self.bands(confidence=confidence), self.experiment["episodes"]
         late = bands[bands["episode"] >= episodes / 10].groupby("learner", sort=False)
@@ -122,7 +135,29 @@ class Comparison:
                 if figure.over_seeds and name in self.runs
             },
             **tuned,
+            worst_seed=runs["regret"].max(),
         )
+
+    def to_latex(self, *, confidence: float = 0.95, measure: str = "regret") -> str:
+        """A booktabs table of each learner's final mean ± its interval, and its worst seed."""
+        bands = self.bands(confidence=confidence, measure=measure)
+        final = bands[bands["episode"] == self.experiment["episodes"]].set_index("learner")
+        worst = self.runs.groupby("learner")[measure].max()
+        rows = [
+            (label, row["seeds"], row[measure], row["high"] - row[measure], worst[label])
+            for label, row in final.iterrows()
+        ]
+        return latex.table(measure.replace("_", " ").capitalize(), confidence, rows)
+
+
+def as_quantiles(quantiles: Any) -> Floats:
+    """Two checked quantiles, the lower first."""
+    pair = _inputs.floats("quantiles", quantiles)
+    if pair.shape != (2,) or not 0 <= pair[0] < pair[1] <= 1:
+        raise InputError(
+            f"quantiles must be two rising numbers from 0 to 1, as in (0.1, 0.9), not {quantiles}"
+        )
+    return pair
 
 
 def choice_text(choice: Mapping[str, float]) -> str:
@@ -154,6 +189,7 @@ def _summary_cells(results: Comparison) -> list[list[str]]:
         "seeds": cells(summary["seeds"]),
         "regret": cells(summary["regret"]),
         "95% interval": list(intervals),
+        "worst seed": cells(summary["worst_seed"]),
         **{name: cells(summary[name]) for name in CURVES if name in summary},
         "exponent": cells(summary["exponent"], ".2f"),
         "eta": cells(summary["eta"], ".3g"),

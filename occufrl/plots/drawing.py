@@ -11,7 +11,7 @@ from occufrl.environments.labels import plain
 from occufrl.errors import InputError
 from occufrl.models import layers as _layers
 from occufrl.models.layered import MDP, require_any_mdp
-from occufrl.models.stationary import StationaryMDP
+from occufrl.plots.figures import AS_TEXT
 
 MAX_EDGES = 200_000
 _WIDEST, _THINNEST = 9.0, 0.15  # in points
@@ -43,7 +43,7 @@ def draw(mdp: MDP, occupancy: ArrayLike | None = None, *, ax: Any = None) -> Any
     shown = np.flatnonzero(mdp.reachable.any(axis=1))
     pair = _layers.entry_rows(kernel)
     edges = np.flatnonzero(mdp.reachable.ravel()[pair])
-    cyclic, goals = isinstance(mdp, StationaryMDP), np.setdiff1d(kernel.indices[edges], shown)
+    cyclic, goals = layout.has_cycles, np.setdiff1d(kernel.indices[edges], shown)
     shown = np.union1d(shown, goals)
     rows, position = _positions(mdp, shown)
     if cyclic:
@@ -74,27 +74,28 @@ def draw(mdp: MDP, occupancy: ArrayLike | None = None, *, ax: Any = None) -> Any
     ax.set_ylim(position[shown, 1].max() + 0.6, position[shown, 1].min() - 0.6)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.spines[["top", "right", "left"]].set_visible(False)
-    as_text = {"parse_math": False, "usetex": False}
     if rows and len(rows) <= _MAX_NAMED_ROWS:
-        ax.set_yticks(range(len(rows)), [_short(label) for label in rows], **as_text)
+        ax.set_yticks(range(len(rows)), [_short(label) for label in rows], **AS_TEXT)
         ax.set_ylabel("state")
     elif not rows and len(shown) <= _MAX_NAMED_NODES:
         above = {"xytext": (0, 10), "textcoords": "offset points", "ha": "center"}
         for state in shown.tolist():
-            ax.annotate(_short(layout.state_labels[state]), position[state], **above, **as_text)
+            ax.annotate(_short(layout.state_labels[state]), position[state], **above, **AS_TEXT)
     if len(edges) and layout.n_actions <= _MAX_NAMED_ACTIONS:
         handles = [Line2D([], [], color=colour, linewidth=3) for colour in colours]
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
-        legend = ax.legend(handles, ["action"] * len(handles), title="action", **beside)
+        # Without a layout engine, a legend beside the Axes could fall off the canvas.
+        place = beside if ax.get_figure(root=True).get_layout_engine() else {"fontsize": "small"}
+        legend = ax.legend(handles, ["action"] * len(handles), title="action", **place)
         for text, label in zip(legend.get_texts(), layout.action_labels, strict=True):
-            text.set(text=_short(label), **as_text)
+            text.set(text=_short(label), **AS_TEXT)
     return ax
 
 
 def figure_options(mdp: MDP) -> dict[str, Any]:
     """What a figure needs to have room for this model."""
     widths = np.diff(mdp.network.layers)
-    if isinstance(mdp, StationaryMDP):
+    if mdp.layout.has_cycles:
         widths = np.bincount(_distances(mdp)[mdp.reachable.any(axis=1)])
     size = (np.clip(3 + 0.7 * len(widths), 5, 16), np.clip(1.5 + 0.45 * widths.max(), 3, 11))
     return {"figsize": size, "layout": "constrained"}
@@ -127,7 +128,7 @@ def _add_arrows(ax: Any, curves: Any, colours: Any) -> None:
         ax.quiver(*curves[:, 10].T, *along.T, color=colours, zorder=2.5, **style, **heads, **size)
 
 
-def _distances(mdp: StationaryMDP) -> Any:
+def _distances(mdp: MDP) -> Any:
     """The fewest steps from a start to each state."""
     pair = _layers.entry_rows(mdp.kernel)
     used = mdp.reachable.ravel()[pair]
@@ -144,11 +145,11 @@ def _positions(mdp: MDP, shown: Any) -> tuple[list[Any], Any]:
     layer, height = layout.state_layers, np.zeros(layout.n_states)
     labels = tuple(layout.state_labels)
     rows = []
-    if isinstance(mdp, StationaryMDP):
+    if mdp.layout.has_cycles:
         layer = _distances(mdp)
         shown = shown[np.argsort(layer[shown], kind="stable")]
     alike = len(set(layout.layer_sizes)) == 1 and labels == labels[:size] * layout.horizon
-    if alike and not isinstance(mdp, StationaryMDP):
+    if alike and not layout.has_cycles:
         used, height[shown] = np.unique(shown % size, return_inverse=True)
         rows = [labels[state] for state in used]
     else:

@@ -1,193 +1,152 @@
-"""Figures of regret, occupancy and Monte Carlo checks."""
+"""Axes, titles and legends that fit whatever room a figure has, and writing the figure."""
 
+import math
 import os
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from occufrl._files import replacing
 from occufrl.errors import InputError
-from occufrl.models.layered import LayeredMDP, require_mdp
-from occufrl.validation import Validation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from pandas import DataFrame
+    from matplotlib.figure import Figure
+    from matplotlib.legend import Legend
 
 # Okabe and Ito's colours, which readers with a colour-vision deficiency can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "osD^vPX*"
-_GREY = "0.45"
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+GREY = "0.45"
+#: A user's words are drawn as they are, whatever dollar signs they hold.
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+
 _FORMATS = ("png", "svg", "pdf")
-_SIZE = (6.0, 4.0)
-_MAX_TICKS = 25
-_MAX_INSIDE_LEGEND, _MAX_LEGEND_BELOW = 5, 8
+_FIGURE: dict[str, Any] = {"figsize": (6.0, 4.0), "layout": "constrained"}
+_LEAST_FONT = 6.0  # points
+# The shares of the Axes that a legend may take, and that stay clear around it.
+_LEGEND_WIDTH, _LEGEND_HEIGHT, _CLEARANCE = 0.92, 0.45, 0.06
 
 
-@runtime_checkable
-class Results(Protocol):
-    """What the plots read of a `Comparison`."""
+def axes_or_new(ax: "Axes | None") -> "Axes":
+    """The user's Axes, whose style is left alone, or new ones that pyplot shows."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
 
-    @property
-    def title(self) -> str: ...
-    @property
-    def runs(self) -> "DataFrame": ...
-    @property
-    def experiment(self) -> dict[str, Any]: ...
-    def bands(self, *, confidence: float = ..., measure: str = ...) -> "DataFrame": ...
-    def summary(self, *, confidence: float = ...) -> "DataFrame": ...
+    return _styled_axes(pyplot.figure(**_FIGURE))
 
 
-def regret(
-    results: Results,
-    *,
-    ax: "Axes | None" = None,
-    log: bool = False,
-    bound: bool = True,
-    uniform: bool = True,
-    confidence: float = 0.95,
-    measure: str = "regret",
-) -> "Axes":
-    """Mean regret with its confidence band, on linear or log-log axes.
+def paper_axes() -> "Axes":
+    """Axes for a file, which pyplot neither shows nor keeps."""
+    from matplotlib.figure import Figure
 
-    Uniform play is dashed, and each learner's proven bound is dotted in its colour. Linear axes
-    fit the learners' curves, and leave out a bound that lies wholly above them.
-
-    `measure` draws "dynamic_regret", "feasible_regret" or "violation" instead, with no references.
-    """
-    bands = _checked(results).bands(confidence=confidence, measure=measure)
-    if measure != "regret":
-        bands = bands.assign(regret=bands[measure]).dropna(subset="regret")
-        bound = uniform = False
-    ax, legend = _axes(ax), {}
-    learners = list(bands.groupby("learner", sort=False))
-    for index, (label, rows) in enumerate(learners):
-        style, episodes = _style(index), rows["episode"]
-        spacing = (0.1 * index / len(learners), 0.1)
-        [legend[label]] = ax.plot(episodes, rows["regret"], markevery=spacing, **style)
-        ax.fill_between(
-            episodes, rows["low"], rows["high"], color=style["color"], alpha=0.18, linewidth=0
-        )
-    log = log and bool((bands["regret"] > 0).any())
-    if log:
-        ax.set_xscale("log")
-        ax.set_yscale("log", nonpositive="clip")
-    else:
-        ax.set_xmargin(0)
-        ax.update_datalim([(0, 0)])
-        ax.autoscale_view()
-        bottom, top = ax.get_ylim()
-        ax.set_ylim(bottom if bands["regret"].min() < 0 else 0, top + 0.15 * (top - bottom))
-
-    references = []
-    if uniform:
-        rows = max((rows for _, rows in learners), key=lambda rows: rows["seeds"].iloc[0])
-        [line] = ax.plot(rows["episode"], rows["uniform"], "--", color=_GREY, linewidth=1.2)
-        references.append(("uniform play", line))
-    ceiling = np.inf if log else ax.get_ylim()[1]
-    bounded = [
-        (index, rows) for index, (_, rows) in enumerate(learners) if rows["bound"].min() < ceiling
-    ]
-    if bound and bounded:
-        for index, rows in bounded:
-            ax.plot(rows["episode"], rows["bound"], ":", color=_style(index)["color"])
-        references.append(("theory's bound", ax.plot([], [], ":", color=_GREY)[0]))
-    if log:
-        # A band that reaches zero would stretch a logarithmic axis without end.
-        means = bands["regret"][bands["regret"] > 0]
-        ax.set_ylim(bottom=max(means.min() / 2, means.max() * 1e-7))
-    seeds = bands["seeds"]
-    counted = f"{seeds.min()} to {seeds.max()}" if seeds.min() < seeds.max() else seeds.max()
-    spread = f"mean of {counted} seeds, {100 * confidence:g}% band"
-    name = measure.replace("_", " ")
-    ax.set(xlabel="episode", ylabel=f"{name} ({spread if seeds.max() > 1 else 'one seed'})")
-    return _finish(ax, results.title, [*legend.items(), *references])
+    return _styled_axes(Figure(**_FIGURE))
 
 
-def regret_by_eta(
-    results: Results, *, ax: "Axes | None" = None, confidence: float = 0.95
-) -> "Axes":
-    """Final regret against a constant η, with one line for the settings that differ only in η."""
-    families = rate_families(_checked(results), confidence)
-    if not families:
-        raise InputError("no learner here has a constant eta; compare with eta=[...]")
-    ax, legend = _axes(ax), list[tuple[str, Any]]()
-    for index, (label, rows) in enumerate(families.items()):
-        half = (rows["high"] - rows["regret"]).fillna(0)
-        bars = ax.errorbar(rows["eta"], rows["regret"], half, capsize=2, **_style(index))
-        legend.append((label, bars))
-    level = results.summary()["uniform"].mean()
-    legend.append(("uniform play", ax.axhline(level, linestyle="--", color=_GREY, linewidth=1.2)))
-    episodes = results.experiment["episodes"]
-    ax.set(xscale="log", xlabel="learning rate η", ylabel=f"regret after {episodes:,} episodes")
-    return _finish(ax, results.title, legend)
+def _styled_axes(figure: "Figure") -> "Axes":
+    """Our look, unless the user has chosen a style."""
+    from matplotlib import rcParams, rcParamsDefault
 
-
-def occupancy(mdp: LayeredMDP, occupancy: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
-    """A map of Σ_a q(x,a), with one column a layer and one row a state of the layer."""
-    from matplotlib.ticker import MaxNLocator
-
-    require_mdp(mdp)
-    layout = mdp.layout
-    mass, layers = layout.as_table(occupancy, "occupancy").sum(axis=1), layout.state_layers
-    rows, height = np.arange(layout.n_states) - layout.offsets[layers], max(layout.layer_sizes)
-    image = np.full((height, layout.horizon), np.nan)
-    image[rows, layers] = mass
-    ax = _axes(ax)
-    drawn = ax.imshow(image, origin="lower", aspect="auto", vmin=0, vmax=mass.max())
-    ax.figure.colorbar(drawn, ax=ax, label="probability of a visit")
-    ax.set(xlabel="layer", ylabel="state")
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if height <= _MAX_TICKS:
-        labels = [str(label) for label in layout.state_labels]
-        if labels == labels[:height] * layout.horizon:
-            ax.set_yticks(range(height), labels[:height], parse_math=False)
-        elif layout.horizon * height <= 2 * _MAX_TICKS:
-            ax.set_yticks([])
-            for label, layer, row, value in zip(labels, layers, rows, mass, strict=True):
-                colour = "black" if value > 0.6 * mass.max() else "white"
-                ax.text(layer, row, label, ha="center", va="center", c=colour, parse_math=False)
+    ax = figure.subplots()
+    if rcParams["axes.prop_cycle"] == rcParamsDefault["axes.prop_cycle"]:
+        ax.set_prop_cycle(color=COLOURS)
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.grid(alpha=0.25, linewidth=0.5)
     return ax
 
 
-def monte_carlo(validation: Validation, *, ax: "Axes | None" = None) -> "Axes":
-    """Each pair's visit frequency against its exact occupancy, with the rejected pairs marked."""
-    if not isinstance(validation, Validation):
-        raise InputError(f"give the result of validate, not {type(validation).__name__}")
-    ax, exact, seen = _axes(ax), validation.expected.ravel(), validation.frequency.ravel()
-    rejected = validation.p_values.ravel() * validation.n_tests <= validation.false_alarm
-    legend: list[tuple[str, Any]] = [("equal", ax.plot([0, 1], [0, 1], color=_GREY, lw=0.8)[0])]
-    for name, chosen, colour, marker in (
-        ("accepted", ~rejected & (exact + seen > 0), _COLOURS[0], "."),
-        ("rejected", rejected, _COLOURS[1], "x"),
-    ):
-        if count := int(chosen.sum()):
-            look: dict[str, Any] = {"color": colour, "marker": marker, "rasterized": count > 5000}
-            points = ax.scatter(exact[chosen], seen[chosen], clip_on=False, **look)
-            legend.append((f"{name} pairs ({count:,})", points))
-    # Linear below one visit, so that pairs that were never visited stay in the picture.
-    one_visit = 10 ** np.floor(-np.log10(max(10, validation.episodes)))
-    ax.set_xscale("symlog", linthresh=one_visit)
-    ax.set_yscale("symlog", linthresh=one_visit)
-    ax.plot([0, one_visit], [0, one_visit], color=_GREY, lw=0.8)
-    least = np.minimum(exact, seen)[exact + seen > 0].min(initial=1) / 2
-    ax.set(xlim=(least, 1), ylim=(least, 1), xlabel="exact occupancy q(x,a)")
-    ax.set_ylabel(f"frequency in {validation.episodes:,} episodes")
-    return _finish(ax, f"Monte Carlo check {'passed' if validation.passed else 'failed'}", legend)
+def finish(
+    ax: "Axes", title: str, entries: Sequence[tuple[str, Any]], data: Any, note: str, legend: bool
+) -> "Axes":
+    """Label the artists, and add a title and a legend that keeps clear of the points in `data`."""
+    for label, artist in entries:
+        # So that a user's own legend neither drops a label nor reads it as mathematics.
+        artist.set_label(" " * label.startswith("_") + label.replace("$", r"\$"))
+    untitled = not any(ax.get_title(side) for side in ("left", "center", "right"))
+    heading = ax.set_title(title, **AS_TEXT) if untitled else None
+    engine = (figure := _figure(ax)).get_layout_engine()
+    if engine is not None:
+        engine.execute(figure)
+    if heading is not None:
+        fit(heading, ax.bbox.width)
+    fit(ax.yaxis.label, ax.bbox.height)
+    if legend:
+        _add_legend(ax, entries, note, data)
+    return ax
+
+
+def fit(text: Any, room: float) -> None:
+    """Shrink a title or a label until it is `room` pixels long, and then break it into lines."""
+    length = max(text.get_window_extent().size)
+    if length > 0.95 * room:
+        size = text.get_fontsize()
+        text.set_fontsize(max(size * 0.9 * room / length, min(size, _LEAST_FONT + 1)))
+        if (length := max(text.get_window_extent().size)) > room:
+            words = text.get_text()
+            text.set_text(textwrap.fill(words, max(1, int(0.9 * len(words) * room / length))))
+
+
+def _add_legend(ax: "Axes", entries: Sequence[tuple[str, Any]], note: str, data: Any) -> None:
+    """Inside the Axes, where no way of saving loses it, unless a layout engine makes room."""
+    from matplotlib import rcParams
+    from matplotlib.font_manager import FontProperties
+
+    ours = {artist.get_label(): label for label, artist in entries}
+
+    def drawn(size: float, columns: int, **place: Any) -> tuple["Legend", float, float]:
+        tight = {"labelspacing": 0.25, "columnspacing": 1.0, "handletextpad": 0.5}
+        place |= {"alignment": "left"}
+        made = ax.legend(
+            title=note, fontsize=size, title_fontsize=size, ncols=columns, **tight, **place
+        )
+        for text in made.get_texts():
+            if text.get_text() in ours:
+                text.set(text=ours[text.get_text()], **AS_TEXT)
+        width, height = made.get_window_extent().size / ax.bbox.size
+        return made, width, height
+
+    size = FontProperties(size=rcParams["legend.fontsize"]).get_size_in_points()
+    least = min(size, _LEAST_FONT)
+    _, width, height = drawn(size, 1, loc="upper left")
+    # Its sides grow with the font, so each number of columns has a largest font that fits.
+    fitting = {
+        k: size * min(1, _LEGEND_WIDTH / (k * width), _LEGEND_HEIGHT / height * rows)
+        for k in (1, 2, 3)
+        for rows in [(len(entries) + 1) / (math.ceil(len(entries) / k) + 1)]
+    }
+    columns = max(fitting, key=fitting.__getitem__)
+    size = max(fitting[columns], least)
+    made, width, height = drawn(size, columns, loc="upper left")
+    if (width > 1 or height > 1.5 * _LEGEND_HEIGHT) and _figure(ax).get_layout_engine():
+        drawn(size, math.ceil(height * columns), loc="upper left", bbox_to_anchor=(1, 1))
+        return
+    made.set_in_layout(False)
+    corner = ax.transAxes.inverted().transform(made.get_window_extent().corners()[2])
+    _keep_clear(ax, np.asarray(data, dtype=float), corner + _CLEARANCE * np.array([1, -1]))
+
+
+def _keep_clear(ax: "Axes", data: Any, corner: Any) -> None:
+    """Raise the top of the y-axis until no point lies above and to the left of the corner."""
+    to_axes = ax.transData + ax.transAxes.inverted()
+    x, y = to_axes.transform(data[np.isfinite(data).all(axis=1)]).T
+    highest = y[x <= corner[0]].max(initial=0.0)
+    if highest > corner[1] > 0.1:
+        ax.set_ylim(top=to_axes.inverted().transform((0, highest / corner[1]))[1])
 
 
 def save(ax: "Axes", path: str | os.PathLike[str], *, dpi: float = 200) -> None:
     """Write the figure that holds the Axes as PNG, SVG or PDF, by the path's suffix."""
     import matplotlib
 
-    kind, figure = format_of(path), ax.get_figure(root=True)
-    assert figure is not None
+    kind, figure = format_of(path), _figure(ax)
+    # A layout engine has fitted everything, so the figure keeps the size that it was given.
+    crop = None if figure.get_layout_engine() else "tight"
     # Journals refuse matplotlib's default Type 3 fonts.
     with replacing(path) as temporary, matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(temporary, format=kind, dpi=dpi, bbox_inches="tight")
+        figure.savefig(temporary, format=kind, dpi=dpi, bbox_inches=crop)
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
@@ -197,53 +156,7 @@ def format_of(path: str | os.PathLike[str]) -> str:
     return kind
 
 
-def paper_axes() -> "Axes":
-    """Axes for a file, which pyplot neither shows nor keeps."""
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=_SIZE).subplots()
-
-
-def rate_families(results: Results, confidence: float = 0.95) -> dict[str, Any]:
-    """The summary's rows that have a constant η, in order of η, by their label without it."""
-    family_of = {setting["label"]: setting["family"] for setting in results.experiment["settings"]}
-    rows = results.summary(confidence=confidence).dropna(subset="eta")
-    return {name: own.sort_values("eta") for name, own in rows.groupby(family_of, sort=False)}
-
-
-def _checked(results: Results) -> Results:
-    if not isinstance(results, Results):
-        raise InputError(f"give the result of compare, not {type(results).__name__}")
-    if not len(results.runs):
-        raise InputError("no run has finished, so there is nothing to plot")
-    return results
-
-
-def _axes(ax: "Axes | None") -> "Axes":
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.subplots(figsize=_SIZE)[1]
-
-
-def _style(index: int) -> dict[str, Any]:
-    """A colour and a marker, so that lines also differ in grey print."""
-    colour, marker = _COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)]
-    return {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.5}
-
-
-def _finish(ax: "Axes", title: str, entries: list[tuple[str, Any]]) -> "Axes":
-    ax.set_title(title, fontsize="medium", parse_math=False)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(alpha=0.25, linewidth=0.5)
-    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
-    below = beside | {"loc": "upper center", "bbox_to_anchor": (0.5, -0.14), "ncols": 2}
-    crowded = beside if len(entries) > _MAX_LEGEND_BELOW else below
-    place = crowded if len(entries) > _MAX_INSIDE_LEGEND else {"edgecolor": "none"}
-    # The texts are set afterwards, since a legend drops labels that begin with an underscore.
-    handles = [handle for _, handle in entries]
-    legend = ax.legend(handles, ["-"] * len(entries), fontsize="small", **place)
-    for text, (label, _) in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=label, parse_math=False)
-    return ax
+def _figure(ax: "Axes") -> "Figure":
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    return figure

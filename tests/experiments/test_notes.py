@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import occufrl as oc
+from occufrl.experiments.grid import learner_seed
 
 BANDIT = oc.LayeredMDP.bandit(2)
 HEDGE = {"adversary": [[0.0, 1.0]], "episodes": 10, "seeds": 1}
@@ -50,3 +51,19 @@ def test_the_command_names_a_missed_kernel(tmp_path, monkeypatch, capsys):
 def test_a_folder_without_the_figure_loads_and_names_nobody():
     results = oc.load_comparison(Path(__file__).parents[1] / "stored" / "interrupted-v1")
     assert "moved" not in results.runs and results.notes == ["3 of 6 runs have not finished."]
+
+
+def test_a_seed_that_is_far_from_the_others_is_named():
+    def notes(*shares):
+        by_seed = dict(zip(map(learner_seed, range(5)), shares, strict=True))
+
+        def steady(mdp, seed):
+            policy = [[1 - by_seed[seed], by_seed[seed]]]
+            return oc.make_learner("hedge", mdp, eta=1e-12, initial_policy=policy)
+
+        found = oc.compare(BANDIT, steady, **HEDGE | {"seeds": 5}).notes
+        return [note for note in found if "far from" in note]
+
+    [note] = notes(0.1, 0.12, 0.11, 0.9, 0.09)
+    assert "seed 3" in note and "its regret is 9," in note and "5 seeds is 1.1." in note
+    assert notes(0.1, 0.3, 0.5, 0.7, 0.9) == notes(0.5, 0.5, 0.5, 0.5, 0.6) == []
