@@ -223,5 +223,5 @@ def _publish(comparison: Comparison, folder: Path) -> None:
             if measure in comparison.curves:
                 drawn = plots.regret(comparison, ax=plots.paper_axes(), measure=measure)
                 plots.save(drawn, folder / f"{measure}.png")
-        if any(len(rows) > 1 for rows in plots.rate_families(comparison).values()):
+        if plots.varies_eta(comparison):
             plots.save(plots.regret_by_eta(comparison, ax=plots.paper_axes()), folder / "eta.png")
