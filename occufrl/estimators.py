@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -86,15 +86,17 @@ class ImportanceWeighting:
 
     gamma: float = 0.0
     baseline: float = 0.0
+    #: Whether a compiled rollout may stand in for it. A subclass may estimate otherwise.
+    _compiled: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        cls._compiled = False
 
     def __post_init__(self) -> None:
         vars(self).update(
             gamma=_inputs.nonnegative("gamma", self.gamma),
             baseline=_inputs.number("baseline", self.baseline),
         )
-
-    def _compiled(self) -> tuple[float, float]:
-        return self.gamma, self.baseline
 
     def __call__(self, episode: Episode, history: "History") -> Floats:
         probability = history.visit_probability(episode)

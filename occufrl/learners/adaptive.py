@@ -1,23 +1,25 @@
 """The named learners that need no tuning."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from occufrl import _inputs
 from occufrl._inputs import Floats
-from occufrl.confidence import ConfidenceSet
+from occufrl.confidence import ConfidenceSet, Width, bernstein_width, l1_radius
 from occufrl.confidence.sets import pools
 from occufrl.errors import InputError
-from occufrl.estimators import AggregateWeighting
 from occufrl.learners import q_estimates
 from occufrl.learners.base import NO_TOTALS, State
-from occufrl.learners.feedback import FEEDBACK
+from occufrl.learners.feedback import FEEDBACK, Feedback, feedback_model
 from occufrl.learners.ftrl import FTRL
-from occufrl.learners.history import Adaptive
-from occufrl.learners.knowledge import knowledge
+from occufrl.learners.history import Adaptive, History
+from occufrl.learners.knowledge import POOLED, SetOptions
 from occufrl.learners.lengths import any_tradeoff, usual_length
 from occufrl.learners.policy_optimization import state_tradeoff
 from occufrl.learners.registry import named
@@ -26,6 +28,7 @@ from occufrl.learners.self_tuning import (
     ControlVariate,
     Prediction,
     SelfTunedRate,
+    compiled_rule,
     worst_case,
 )
 from occufrl.learners.statewise import Statewise
@@ -38,65 +41,62 @@ from occufrl.solving import Budget, Solver
 # The cap of the control variate, in units of 1/η at the theory's rate. The worst-case bound and
 # the time to notice a change grow with it, and the cost of looking for a change falls.
 _CAP = 2.0
+# The range of a barrier grows with ln T. The anytime rule takes it at this T.
+_USUAL_EPISODES = 10_000
 
 
-@named("ada-ftrl", transitions="either", cycles=True)
-def adaptive_ftrl(
+def _self_tuning_ftrl(
+    anytime: bool,
     model: MDP | Layout,
     episodes: int,
     *,
     regularizer: Regularizer | str = SHANNON,
     feedback: str = "bandit",
-    kind: str | None = None,
-    pooled: bool | None = None,
-    delta: float | None = None,
-    width_scale: float = 1.0,
-    support: Any = None,
+    sets: SetOptions = POOLED,
     constraints: Sequence[Budget] = (),
     solver: Solver | str = "auto",
 ) -> FTRL:
     """FTRL with predicted losses, a control variate and a rate that tunes itself."""
-    sets = {"kind": kind, "delta": delta, "width_scale": width_scale, "support": support}
-    totals = _inputs.one_of("feedback", feedback, FEEDBACK) == "aggregate"
-    known, mdp, control = _ingredients(model, episodes, feedback, pooled, sets)
-    regularizer, full, certain = as_regularizer(regularizer), feedback == "full", known is mdp
+    regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
+    known, mdp, control = _ingredients(anytime, model, episodes, regularizer, shown, sets)
+    if shown.total_only and known is not mdp:
+        raise InputError(NO_TOTALS)
     # Over Ω_t, triples are the quicker step where there is a compiled method for them.
-    on = "pairs" if certain or regularizer != SHANNON else "triples"
+    on = "pairs" if known is mdp or regularizer != SHANNON else "triples"
     options: dict[str, Any] = {"on": on, "constraints": constraints, "solver": solver}
-    spread = any_tradeoff(regularizer, mdp, episodes, full=full, mirror=True).range
-    rate, bound = SelfTunedRate(spread, regularizer, options, usual_length(mdp)), None
-    if totals:  # no pair's loss is seen, so there is nothing to predict
-        if not certain:
-            raise InputError(NO_TOTALS)
-        return FTRL(
-            known,
-            eta=Adaptive(rate),
-            regularizer=regularizer,
-            estimator=AggregateWeighting(gamma=control.gamma, baseline=0.5),
-            tally=rate.stability,
-            feedback=feedback,
-            **options,
-        )
-    if certain and regularizer == SHANNON and not constraints and isinstance(mdp, LayeredMDP):
-        pairs = mdp._folded.n_pairs
-        terms = (
-            (mdp.horizon, 1, 0)
-            if full
-            else (pairs + mdp.horizon, control.cap, control.gamma * pairs)
-        )
-        bound = partial(worst_case, spread, mdp.horizon, *terms)
-    return FTRL(
-        known,
-        eta=Adaptive(rate),
-        regularizer=regularizer,
-        estimator=None if full else control,
-        hint=control.prediction,
-        memory=control.prediction.remember if full else control.remember,
-        tally=rate.stability,
-        feedback=feedback,
-        bound=bound,
-        **options,
+    episodes = _USUAL_EPISODES if anytime else episodes
+    spread = any_tradeoff(regularizer, mdp, episodes, full=shown.full, mirror=True).range
+    second_solve = not (anytime and on == "triples")
+    rate = SelfTunedRate(spread, regularizer, options, usual_length(mdp), second_solve)
+    control = replace(control, rate=rate)
+    learner = partial(
+        FTRL, known, eta=Adaptive(rate), regularizer=regularizer, feedback=feedback, **options
     )
+    if not (shown.full or shown.weighted):  # the feedback model's own estimate has no prediction
+        return learner(estimator=partial(_damped, shown, control), tally=rate.stability)
+    textbook = shown.textbook and regularizer == SHANNON and not constraints
+    proven = textbook and known is mdp and not mdp.layout.has_cycles
+    return learner(
+        estimator=None if shown.full else control,
+        hint=control.prediction,
+        memory=control.prediction.remember if shown.full else control.remember,
+        tally=rate.stability,
+        bound=partial(worst_case, spread, control, mdp._folded.n_pairs) if proven else None,
+    )._stating(compiled_rule(control, rate))
+
+
+named(
+    "anytime-ftrl",
+    transitions="either",
+    cycles=True,
+    doc="FTRL that tunes itself, retests a lucky pair before trusting it, and needs no `episodes`.",
+)(partial(_self_tuning_ftrl, True))
+named(
+    "ada-ftrl",
+    transitions="either",
+    cycles=True,
+    doc="FTRL with predicted losses, a control variate and a rate that tunes itself.",
+)(partial(_self_tuning_ftrl, False))
 
 
 class AdaptiveStatewise(Statewise):
@@ -122,7 +122,6 @@ class AdaptiveStatewise(Statewise):
         super().__init__(
             model,
             eta=_unit,
-            estimator=q_estimates.exact,
             regularizer=regularizer,
             feedback=feedback,
         )
@@ -132,7 +131,6 @@ class AdaptiveStatewise(Statewise):
         played, (past, _), memory = self._policy, self._memory, np.empty_like(self._memory)
         total, policy = memory
         losses, remembered = self._losses(episode)
-        remembered = self._control.prediction.updated(remembered, episode)
         np.add(past, q_estimates.q_values(self._polytope, played, losses), out=total)
         eta = self._spread / self._stability
         self._step(eta[:, None] * total, 1.0, policy)
@@ -159,52 +157,90 @@ class AdaptiveStatewise(Statewise):
         self._remembered, self._stability = remembered, stability
 
     def _losses(self, episode: Episode) -> tuple[Floats, Floats]:
-        """ℓ̂, or ℓ with full information, and the memory with the estimator's new sums."""
-        if episode.all_losses is not None and self.feedback == "full":
-            return episode.all_losses, self._remembered
-        polytope, policy = self._polytope, self._policy
-        visits = q_estimates.visit_probability(polytope, policy, episode)
-        return self._control.estimate(episode, self._remembered, polytope, policy, visits)
+        """ℓ̂, and the next memory. Only importance weighting and full information predict."""
+        shown, control, memory = FEEDBACK[self.feedback], self._control, self._remembered
+        if shown.weighted:
+            polytope, policy = self._polytope, self._policy
+            visits = q_estimates.visit_probability(polytope, policy, episode)
+            rates = self._spread / self._stability[episode.states]
+            losses, memory = control.estimate(
+                episode, memory, polytope, policy, visits, rates, self.rounds + 1
+            )
+        else:
+            losses = self._estimated_losses(episode)
+        if shown.weighted or shown.full:
+            memory = control.prediction.updated(memory, episode)
+        return losses, memory
 
 
-@named("ada-po", transitions="either")
-def adaptive_policy_optimization(
+def _self_tuning_po(
+    anytime: bool,
     model: LayeredMDP | Layout,
     episodes: int,
     *,
     regularizer: Regularizer | str = SHANNON,
     feedback: str = "bandit",
-    kind: str | None = None,
-    pooled: bool | None = None,
-    delta: float | None = None,
-    width_scale: float = 1.0,
-    support: Any = None,
+    sets: SetOptions = POOLED,
 ) -> AdaptiveStatewise:
-    """Policy optimisation with the parts of `ada-ftrl`, and a rate for each state."""
-    sets = {"kind": kind, "delta": delta, "width_scale": width_scale, "support": support}
-    known, _, control = _ingredients(model, episodes, feedback, pooled, sets)
-    regularizer = as_regularizer(regularizer)
+    """Policy optimisation with the parts of the self-tuning FTRL, and a rate for each state."""
+    regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
+    known, _, control = _ingredients(anytime, model, episodes, regularizer, shown, sets)
+    episodes = _USUAL_EPISODES if anytime else episodes
     spread = state_tradeoff(regularizer, known, episodes, full=True).range
     return AdaptiveStatewise(
         known, control=control, spread=spread, regularizer=regularizer, feedback=feedback
     )
 
 
+named(
+    "anytime-po",
+    transitions="either",
+    doc="Policy optimisation with the parts of `anytime-ftrl`, and a rate for each state.",
+)(partial(_self_tuning_po, True))
+named(
+    "ada-po",
+    transitions="either",
+    doc="Policy optimisation with the parts of `ada-ftrl`, and a rate for each state.",
+)(partial(_self_tuning_po, False))
+
+
 def _ingredients(
+    anytime: bool,
     model: MDP | Layout,
     episodes: int,
-    feedback: str,
-    pooled: bool | None,
-    sets: dict[str, Any],
+    regularizer: Regularizer,
+    shown: Feedback,
+    sets: SetOptions,
 ) -> tuple[Any, MDP, ControlVariate]:
     """What is known of the transitions, the model or its first estimate, and the estimator."""
-    full = _inputs.one_of("feedback", feedback, FEEDBACK) == "full"
-    counted = pooled if isinstance(model, Layout) else False
-    known = knowledge(model, episodes, pooled=counted, usual_kind="beta", **sets)
+    pooled = sets.pooled
+    if not isinstance(model, Layout):  # only the predictions are pooled
+        sets = sets._replace(pooled=False)
+    elif anytime and sets.kind in ("box", "l1") and (sets.width is None or callable(sets.width)):
+        width = sets.width or (l1_radius if sets.kind == "l1" else bernstein_width)
+        sets = sets._replace(width=partial(_at_all_times, width))
+    episodes = 1 if anytime else episodes
+    known = sets.knowledge(model, episodes, kind="beta")
     mdp = known.estimate if isinstance(known, ConfidenceSet) else known
-    prediction = Prediction(known.layout, pools(known.layout, pooled), full)
+    prediction = Prediction(known.layout, pools(known.layout, pooled), shown.full)
     rate = any_tradeoff(SHANNON, mdp, episodes, full=False, mirror=True).best_rate(episodes)
-    return known, mdp, ControlVariate(prediction, cap=_CAP / rate, gamma=rate)
+    powers = regularizer.on_pairs(mdp.layout, mdp._folded.pairs).powers
+    return known, mdp, ControlVariate(prediction, _CAP / rate, rate, anytime, powers=powers)
+
+
+def _at_all_times(width: Width, first: Floats, visits: Floats, log_term: float) -> Floats:
+    """The width with δ/(2N²) spent on each number N of visits, in place of δ/T."""
+    spent: Any = log_term + math.log(2) + 2 * np.log(visits)
+    return width(first, visits, spent)
+
+
+def _damped(
+    shown: Feedback, control: ControlVariate, episode: Episode, history: History
+) -> ArrayLike:
+    """The feedback model's estimate, with this episode's γ if it takes one. A total is centred."""
+    gamma = control.limits(history.rounds + 1)[1] if shown.takes_gamma else 0.0
+    baseline = 0.5 if shown.takes_gamma and shown.total_only else 0.0
+    return shown.adjusted(gamma, baseline)(episode, history)
 
 
 def _unit(episode: int) -> float:

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from occufrl import _inputs
 from occufrl.errors import InputError
-from occufrl.learners import kernels, q_estimates
+from occufrl.learners import kernels
 from occufrl.learners.base import State
+from occufrl.learners.feedback import feedback_model
 from occufrl.learners.policy_optimization import q_estimator, state_tradeoff
 from occufrl.learners.rates import Tradeoff
 from occufrl.learners.registry import named
@@ -117,7 +118,7 @@ def follow_the_leader(mdp: LayeredMDP, episodes: int, *, feedback: str = "full")
     """Uniform over the arms of least total loss, with full information."""
     require_one_layer("follow-the-leader", mdp)
     _require_full("follow-the-leader", feedback)
-    return Statewise(mdp, eta=1.0, estimator=q_estimates.exact, regularizer=None, feedback="full")
+    return Statewise(mdp, eta=1.0, regularizer=None, feedback=feedback)
 
 
 @named("hedge")
@@ -134,13 +135,13 @@ def hedge(
     _require_full("hedge", feedback)
     terms = _tradeoff(SHANNON, mdp, episodes, full=True)
     eta = as_schedule("eta", terms.best_rate(episodes) if eta is None else eta)
+    textbook = initial_policy is None and feedback_model(feedback).textbook
     return Statewise(
         mdp,
         eta=eta,
-        estimator=q_estimates.exact,
-        feedback="full",
+        feedback=feedback,
         initial_policy=initial_policy,
-        bound=_bound(terms, mdp, eta, 0.0) if initial_policy is None else None,
+        bound=_bound(terms, mdp, eta, 0.0) if textbook else None,
     )
 
 
@@ -236,11 +237,11 @@ def mirror_descent(
 ) -> Statewise:
     """argmin ⟨π, ℓ̂⟩ + D_ψ(π, π_t)/η on one layer, for any regularizer."""
     require_one_layer("mirror-descent", mdp)
-    regularizer = as_regularizer(regularizer)
-    terms = _tradeoff(regularizer, mdp, episodes, full=feedback == "full")
+    regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
+    terms = _tradeoff(regularizer, mdp, episodes, full=shown.full)
     eta = as_schedule("eta", terms.best_rate(episodes) if eta is None else eta)
     gamma = as_schedule("gamma", gamma, zero=True)
-    textbook = terms.proven and not baseline and initial_policy is None
+    textbook = terms.proven and shown.textbook and not baseline and initial_policy is None
     return Statewise(
         mdp,
         eta=eta,
@@ -254,7 +255,7 @@ def mirror_descent(
 
 
 def _require_full(name: str, feedback: str) -> None:
-    if feedback != "full":
+    if not feedback_model(feedback).full:
         raise InputError(f"{name} needs full information, not feedback={feedback!r}; try exp3")
 
 

@@ -10,21 +10,25 @@ from occufrl import _inputs
 from occufrl._inputs import Floats
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
+from occufrl.learners.batch import Simulator
 from occufrl.learners.feedback import FEEDBACK
-from occufrl.learners.streak import Streaks
+from occufrl.learners.rollout import CompiledRollout
 from occufrl.models.episode import Episode
 from occufrl.models.layered import MDP
 from occufrl.models.layout import Layout
-from occufrl.models.stationary import StationaryLayout
 from occufrl.polytopes.budgets import Budget
 
 #: Arrays, numbers and text by name, and nothing that needs pickle.
 State = dict[str, Any]
 
-NO_TOTALS = 'feedback="aggregate" works with ftrl, o-reps and ada-ftrl, and needs known transitions'
+NO_TOTALS = (
+    'feedback="aggregate" works with ftrl, o-reps, anytime-ftrl and ada-ftrl, and needs known '
+    "transitions"
+)
 NO_CYCLES = (
-    "a model without a horizon works with ftrl, o-reps and ada-ftrl, with known transitions, full "
-    "or bandit feedback and no delay; for anything else, load the source with --horizon (horizon=)"
+    "a model without a horizon works with ftrl, o-reps, anytime-ftrl and ada-ftrl, with known "
+    "transitions, full or bandit feedback and no delay, and with psrl if it has a discount; for "
+    "anything else, load the source with --horizon (horizon=)"
 )
 
 
@@ -61,9 +65,7 @@ class Learner(ABC):
         self.feedback = _inputs.one_of("feedback", feedback, FEEDBACK)
         if FEEDBACK[feedback].total_only and not self._takes_totals:
             raise InputError(NO_TOTALS)
-        if isinstance(self.layout, StationaryLayout) and (
-            not self._takes_cycles or FEEDBACK[feedback].total_only or isinstance(model, Layout)
-        ):
+        if self.layout.has_cycles and (not self._takes_cycles or FEEDBACK[feedback].total_only):
             raise InputError(NO_CYCLES)
         self.rounds = 0
         self._kernel = None if isinstance(model, Layout) else model._kernel
@@ -130,7 +132,7 @@ class Learner(ABC):
         if episode.policy is not None:
             if not self._takes_delay and not np.allclose(episode.policy, self.policy, 1e-9, 0):
                 self._require_delay()
-        elif self._weighs_by_policy and self.feedback != "full":
+        elif self._weighs_by_policy and not FEEDBACK[self.feedback].full:
             advice = "; play learner.policy, or give the one played as Episode(..., policy=)"
             episode._require_from(self.layout, self.policy, "the learner's policy", advice)
 
@@ -138,10 +140,13 @@ class Learner(ABC):
         if not self._takes_delay:
             raise InputError(
                 f"{self.name or type(self).__name__} cannot learn from the episodes of an earlier "
-                "policy; ftrl, ada-ftrl, uob-reps, po and their families take a delay"
+                "policy; ftrl, anytime-ftrl, uob-reps, po and their families take a delay"
             )
 
-    def _streaks(self) -> Streaks | None:
+    def _streaks(self) -> Any:
+        return None
+
+    def _rollout(self, mdp: MDP, simulator: Simulator) -> CompiledRollout | None:
         """A compiled way to play and learn from many episodes. The general path is the default."""
         return None
 

@@ -15,6 +15,7 @@ from occufrl._inputs import Floats, frozen
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
 from occufrl.learners.base import Learner, State, nested, part_of
+from occufrl.learners.knowledge import SetOptions
 from occufrl.learners.registry import named
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
@@ -23,6 +24,7 @@ from occufrl.polytopes.budgets import Budget, Budgets, cost_tables
 
 # The least room that the safe policy is taken to leave, as a share of an episode's range of cost.
 _LEAST_SLACK = 0.01
+_TIGHT = SetOptions(kind="beta", pooled=None, delta=0.05)
 
 
 @named("opt-cmdp", transitions="unknown")
@@ -44,11 +46,7 @@ class OptimisticCMDP(Learner):
         constraints: Sequence[Budget | float] = (),
         known_costs: bool = False,
         bonus_scale: float = 1.0,
-        kind: str = "beta",
-        pooled: bool | None = None,
-        delta: float = 0.05,
-        width_scale: float = 1.0,
-        support: Any = None,
+        sets: SetOptions = _TIGHT,
     ) -> None:
         super().__init__(layout)
         self._limits, tables = _read_constraints(layout, constraints, known_costs)
@@ -62,18 +60,10 @@ class OptimisticCMDP(Learner):
             np.zeros((len(self._most), *layout.shape)),
             np.zeros(layout.shape),
         )
-        half = _inputs.fraction("delta", delta) / 2
+        half = _inputs.fraction("delta", sets.delta) / 2
         log_term = math.log(2 * episodes * len(self._most) * layout.available.sum() / half)
         self._width = _inputs.nonnegative("bonus_scale", bonus_scale) * math.sqrt(log_term / 2)
-        self._confidence = ConfidenceSet(
-            layout,
-            episodes=episodes,
-            kind=kind,
-            pooled=pooled,
-            delta=half,
-            width_scale=width_scale,
-            support=support,
-        )
+        self._confidence = sets._replace(delta=half).confidence(layout, episodes)
         self._policy = self._planned(self._confidence.polytope, self._sums, self._visits)
 
     @property
@@ -166,17 +156,14 @@ class DOPE(OptimisticCMDP):
         safe_policy: ArrayLike | None = None,
         known_costs: bool = False,
         bonus_scale: float = 1.0,
-        kind: str = "beta",
-        pooled: bool | None = None,
-        delta: float = 0.05,
-        width_scale: float = 1.0,
-        support: Any = None,
+        sets: SetOptions = _TIGHT,
     ) -> None:
         if constraints and safe_policy is None:
             raise InputError(
                 'dope needs a safe_policy that keeps the budgets: a table, "uniform", or the label '
                 "of an action. opt-cmdp needs none"
             )
+        _inputs.one_of("kind of box", sets.kind, ("beta", "box"))
         self._safe = _read_policy(layout, "uniform" if safe_policy is None else safe_policy)
         super().__init__(
             layout,
@@ -184,11 +171,7 @@ class DOPE(OptimisticCMDP):
             constraints=constraints,
             known_costs=known_costs,
             bonus_scale=bonus_scale,
-            kind=_inputs.one_of("kind of box", kind, ("beta", "box")),
-            pooled=pooled,
-            delta=delta,
-            width_scale=width_scale,
-            support=support,
+            sets=sets,
         )
 
     def _solved(self, polytope: ConfidencePolytope, means: Floats, radii: Floats) -> Floats:

@@ -1,8 +1,7 @@
 """Follow the regularized leader over occupancy measures, assembled from parts."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,20 +11,19 @@ from occufrl._inputs import Floats, frozen
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
 from occufrl.estimators import Estimator
-from occufrl.learners.base import NO_TOTALS, Learner, State, nested, part_of
+from occufrl.learners.base import NO_CYCLES, NO_TOTALS, Learner, State, nested, part_of
+from occufrl.learners.batch import Rule, Simulator
 from occufrl.learners.feedback import FEEDBACK
-from occufrl.learners.history import Adaptive, History
+from occufrl.learners.history import Adaptive, History, step_of_policy
+from occufrl.learners.rollout import CompiledRollout
 from occufrl.learners.sharing import FixedShare
-from occufrl.learners.streak import Streaks, compiled_form
 from occufrl.models.episode import Episode
 from occufrl.models.layered import MDP
-from occufrl.passes.forms import PREDICTED, SKIPPED, Rule, Stretch, World
 from occufrl.polytopes import OccupancyPolytope, Polytope
 from occufrl.regularizers import SHANNON, Regularizer, as_regularizer
-from occufrl.solving import Answer, Budget, Solver, Step, solve
+from occufrl.solving import Budget, Solver, Step, solve
 from occufrl.solving.posing import pose
 from occufrl.solving.solve import fast_path
-from occufrl.solving.streaks import Runner, Streak
 
 Rate = ArrayLike | Callable[[int], ArrayLike] | Adaptive
 
@@ -47,6 +45,12 @@ class FTRL(Learner):
     """
 
     _weighs_by_policy = True
+    #: Whether a compiled rollout may stand in for `update`. A subclass may learn otherwise.
+    _compiled = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._compiled = False
 
     def __init__(
         self,
@@ -69,7 +73,6 @@ class FTRL(Learner):
         solver: Solver | str = "auto",
         bound: Callable[[int], float] | None = None,
     ) -> None:
-        self._general_options = _given(locals()) - _COMPILED_OPTIONS
         if not isinstance(model, MDP | ConfidenceSet):
             raise InputError(
                 f"model must be a LayeredMDP, a StationaryMDP or a ConfidenceSet, not {model!r}"
@@ -77,6 +80,8 @@ class FTRL(Learner):
         confidence = model if isinstance(model, ConfidenceSet) else None
         known = model if isinstance(model, MDP) else model.layout
         super().__init__(known, feedback=feedback, bound=bound)
+        if confidence is not None and self.layout.has_cycles:
+            raise InputError(NO_CYCLES)
         if confidence is not None and FEEDBACK[feedback].total_only and estimator is None:
             raise InputError(NO_TOTALS)
         parts = {"estimator": estimator, "hint": hint, "tally": tally, "memory": memory}
@@ -97,8 +102,12 @@ class FTRL(Learner):
         self._mirror = mirror or bool(share)
         self._on_estimate, self._restart = on_estimate, restart
         self._options: dict[str, Any] = {"on": on, "constraints": constraints, "solver": solver}
+        self._plain_weights = getattr(self._estimator, "_compiled", False) is True
+        extras = any(part is not None for part in (hint, tally, memory, initial_policy))
+        plain = self._plain_weights and not (extras or share or on_estimate or restart)
+        self._rule = self._weighting_rule() if plain else None
 
-        self._zeros = self._last_hint = frozen(np.zeros(self.layout.shape))
+        self._zeros = frozen(np.zeros(self.layout.shape))
         start = History(self.layout, 0, 0, self._zeros, self._zeros, confidence=confidence)
         polytope = self._polytope_of(model)
         self._anchor = (
@@ -132,7 +141,7 @@ class FTRL(Learner):
         """Add the episode's estimate to the total, and solve the next step."""
         past, polytope = self._history, self.step.polytope
         estimate: Any = self._estimator(episode, past)
-        if compiled_form(self._estimator) is None:  # its table may be anything
+        if not self._plain_weights:  # its table may be anything
             estimate = self.layout.as_table(estimate, "the estimate")
         since_restart, total, confidence = past.since_restart + 1, past.total + estimate, None
         if past.confidence is not None:
@@ -151,6 +160,7 @@ class FTRL(Learner):
             past.step,
             confidence,
             None if self._memory is None else _kept(self._memory(episode, past)),
+            past.hint,
         )
         if self._tally is not None:
             history = history._replace(tally=past.tally + np.asarray(self._tally(history)))
@@ -160,7 +170,8 @@ class FTRL(Learner):
         """The history, with its step and its confidence set."""
         history = self._history
         state = {name: getattr(history, name) for name in _SAVED_HISTORY}
-        state |= {"hint": self._last_hint} | nested("step", self.step.get_state())
+        state |= {"hint": self._zeros if history.hint is None else history.hint}
+        state |= nested("step", self.step.get_state())
         state |= {
             name: getattr(self, name) for name in _SAVED_WORST if getattr(self, name) is not None
         }
@@ -186,66 +197,47 @@ class FTRL(Learner):
             Step.restored(polytope, part_of("step", state)),
             confidence,
             _kept(state["memory"]) if "memory" in state else None,
+            None if self._hint is None else np.array(state["hint"]),
         )
-        self.rounds, self._last_hint = self._history.rounds, np.array(state["hint"])
+        self.rounds = self._history.rounds
         for name in _SAVED_WORST:
             setattr(self, name, float(state[name]) if name in state else None)
 
-    def _compiled(self) -> Streaks | None:
-        """The solver's fast path, if every part has a compiled form."""
-        rule, polytope = self._rule(), self.step.polytope
+    def _stating(self, rule: Rule | None) -> Self:
+        """This learner, whose recipe vouches that its parts do what the rule says."""
+        self._rule = rule
+        return self
+
+    def _weighting_rule(self) -> Rule | None:
+        """Importance weighting at a constant rate. Only Shannon's mirror step is compiled."""
+        weighting: Any = self._estimator
+        if not isinstance(self.eta, float) or (self._mirror and self.regularizer != SHANNON):
+            return None
+        return Rule(self.eta, weighting.gamma, weighting.baseline, bool(self._mirror))
+
+    def _rollout(self, mdp: MDP, simulator: Simulator) -> CompiledRollout | None:
+        shown, polytope, options = FEEDBACK[self.feedback], self.step.polytope, self._options
+        wrapped = not self._compiled or {"update", "learn"} & set(vars(self))
+        if self._rule is None or wrapped or options["constraints"]:
+            return None
+        if not (shown.textbook and shown.weighted and isinstance(self.regularizer, Regularizer)):
+            return None
+        # With known transitions, the step's own occupancy scores the episode.
+        ours, true = polytope._folded, mdp._folded
         if (
-            rule is None
-            or not isinstance(self.regularizer, Regularizer)
-            or self.confidence is not None
-            or any(getattr(self, own.__name__) != own.__get__(self) for own in _BYPASSED)
+            self.confidence is None
+            and ours is not true
+            and not all(map(np.array_equal, ours, true))
         ):
             return None
-        path = fast_path(
-            pose(polytope, self._zeros, 1.0, self.regularizer), self._options["solver"]
-        )
-        if path is None:
+        problem = pose(polytope, self._zeros, 1.0, self.regularizer, on=options["on"])
+        if (step := fast_path(problem, options["solver"])) is None:
             return None
-        runner = partial(self._runner, rule)
-        return Streaks(path, runner, self._keep_streak, polytope._folded, rule.spread > 0)
+        return CompiledRollout(self._rule, step, simulator, true, lambda: self._history, self._keep)
 
-    def _rule(self) -> Rule | None:
-        if isinstance(self.eta, Adaptive):
-            rule_of, parts = compiled_form(self.eta.rule), (self._hint, self._memory, self._tally)
-            if rule_of is None or self._general_options != _TUNING_OPTIONS:
-                return None
-            rule: Rule | None = rule_of(self.regularizer, self._estimator, *parts)
-            return rule
-        weighting = compiled_form(self._estimator)
-        if self._general_options or weighting is None or not isinstance(self.eta, float):
-            return None
-        return Rule(self.eta, *weighting)
-
-    def _streaks(self) -> Streaks | None:
-        streaks: Streaks | None = compiled_form(self)
-        return streaks
-
-    def _runner(self, rule: Rule, world: World, stretch: Stretch) -> Runner:
-        past = self._history
-        unused = np.zeros((SKIPPED + 1 if rule.spread else 0, *self.layout.shape))
-        memory = unused if past.memory is None else past.memory
-        return Runner(rule, self.step, past.total, memory, float(past.tally), world, stretch)
-
-    def _keep_streak(self, streak: Streak) -> None:
-        past = self._history
-        self._history = past._replace(
-            rounds=past.rounds + streak.episodes,
-            since_restart=past.since_restart + streak.episodes,
-            total=streak.total,
-            estimate=streak.estimate,
-            step=streak.step,
-        )
-        if streak.memory.size:
-            memory = frozen(streak.memory)
-            self._history = self._history._replace(memory=memory, tally=streak.tally)
-            self._last_hint = memory[PREDICTED]
-        self.rounds = self._history.rounds
-        self._record(streak.worst_residual, streak.worst_gap)
+    def _keep(self, history: History, residual: float | None, gap: float) -> None:
+        self._history, self.rounds = history, history.rounds
+        self._record(residual, gap)
 
     def _record(self, residual: float | None, gap: float) -> None:
         self.worst_gap = max(self.worst_gap or 0.0, gap)
@@ -255,10 +247,10 @@ class FTRL(Learner):
     def _advance(self, history: History, polytope: Polytope) -> None:
         """Solve the next step, and change the learner only once that has succeeded."""
         continuing = self._mirror and history.since_restart > 0
-        losses, hint = history.estimate if continuing else history.total, self._zeros
+        losses, hint = history.estimate if continuing else history.total, None
         if self._hint is not None:
             hint = self.layout.as_table(self._hint(history), "the hint")
-            losses = losses + hint - self._last_hint * continuing
+            losses = losses + hint - (history.hint if continuing else 0.0)
         eta = self.eta
         if not isinstance(eta, float):
             eta = eta(history.rounds + 1) if callable(eta) else _chosen(eta, history)
@@ -274,7 +266,7 @@ class FTRL(Learner):
             warm_start=history.step,
             **self._options,
         )
-        self._history, self._last_hint = history._replace(step=step), hint
+        self._history = history._replace(step=step, hint=hint)
         self._record(step.residual, step.gap)
 
     def _polytope_of(self, model: MDP | ConfidenceSet) -> Polytope:
@@ -283,25 +275,17 @@ class FTRL(Learner):
         return OccupancyPolytope(model.estimate) if self._on_estimate else model.polytope
 
     def _step_at(self, polytope: Polytope, history: History, policy: ArrayLike) -> Step:
-        """The point of a policy, in logs, since its occupancy may underflow."""
+        """The point of the initial policy."""
         if history.confidence is not None or not isinstance(polytope, OccupancyPolytope):
             raise InputError("initial_policy needs known transitions")
         table = self.layout.as_policy(policy, "initial_policy")
-        regularizer, pairs = _chosen(self.regularizer, history), polytope._folded.pairs
+        regularizer = _chosen(self.regularizer, history)
         if regularizer.steep:
             rule = f"{regularizer!r} never leaves a zero, so it must be positive"
             self.layout.refuse((table == 0) & polytope.reachable, table, "initial_policy", rule)
-        with np.errstate(divide="ignore"):
-            claim = Answer(np.log(table.take(pairs)), np.zeros(polytope._folded.n_states))
-        point = polytope._geometry().follow(claim)
-        return Step(polytope, point, 0.0, None, 0.0, 0, "given", np.zeros(self.layout.horizon))
+        return step_of_policy(polytope, table)
 
 
-# The options that a fast path knows. Any other, once given, selects the general path.
-_COMPILED_OPTIONS = {"regularizer", "estimator", "solver", "bound"}
-_TUNING_OPTIONS = {"hint", "memory", "tally"}
-# A fast path calls neither, so it must stand back for anyone who has wrapped them.
-_BYPASSED = (FTRL.update, FTRL.learn)
 _SAVED_HISTORY = ("rounds", "since_restart", "total", "estimate", "tally")
 _SAVED_WORST = ("worst_residual", "worst_gap")
 
@@ -313,13 +297,3 @@ def _kept(memory: ArrayLike) -> Floats:
 
 def _chosen(part: Any, history: History) -> Any:
     return part.rule(history) if isinstance(part, Adaptive) else part
-
-
-def _given(arguments: dict[str, Any]) -> set[str]:
-    """The options of `FTRL` that are not at their defaults."""
-    defaults = FTRL.__init__.__kwdefaults__ or {}
-    return {
-        name
-        for name, default in defaults.items()
-        if not (type(arguments[name]) is type(default) and arguments[name] == default)
-    }

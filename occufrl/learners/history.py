@@ -12,9 +12,10 @@ from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
+from occufrl.models.walks import block_visits
 from occufrl.polytopes import Polytope
 from occufrl.polytopes.cyclic import CyclicPolytope
-from occufrl.solving import Step
+from occufrl.solving import Answer, Step
 
 
 class History(NamedTuple):
@@ -29,14 +30,18 @@ class History(NamedTuple):
     step: Step | None = None  # the latest step solved
     confidence: ConfidenceSet | None = None
     memory: Floats | None = None  # what the learner's `memory` function last returned
+    hint: Floats | None = None  # the guess with which `step` was solved, if the learner makes one
 
     def visit_probability(self, episode: Episode) -> Floats:
         """q(x_h, a_h) of the latest step's policy, or its upper bound if the kernel is unknown.
 
         If the episode carries the policy that played it, this is the larger of the two policies'.
+        With average reward it is the expected visits in the block, given its first state.
         """
         assert self.step is not None
         seen = episode.states, episode.actions
+        if self.layout.average:
+            return expected_visits_in(self.step.polytope, self.step.policy, episode)[seen]
         if self.confidence is None:
             now = self.step.occupancy[seen]
             return (
@@ -64,6 +69,22 @@ def occupancy_in(polytope: Polytope, policy: Floats) -> Floats:
     if isinstance(polytope, CyclicPolytope):
         return polytope.mdp.occupancy(policy)
     return polytope.table(passes.occupancy(polytope._folded, policy.take(polytope._folded.pairs)))
+
+
+def expected_visits_in(polytope: Polytope, policy: Floats, episode: Episode) -> Floats:
+    """The expected visits to each pair in an episode. Those of a block depend on where it began."""
+    if isinstance(polytope, CyclicPolytope) and polytope.layout.average:
+        return block_visits(polytope.mdp, policy, episode)
+    return occupancy_in(polytope, policy)
+
+
+def step_of_policy(polytope: Polytope, policy: Floats) -> Step:
+    """The policy's point under the network's kernel, in logs, since its occupancy may underflow."""
+    net = polytope._folded
+    with np.errstate(divide="ignore"):
+        log_policy, log_rows = np.log(policy.take(net.pairs)), np.log(net.out_probability)
+    point = polytope._geometry().follow(Answer(log_policy, np.zeros(net.n_states), 0, log_rows))
+    return Step(polytope, point, 0.0, None, 0.0, 0, "given", np.zeros(polytope.layout.horizon))
 
 
 @dataclass(frozen=True)

@@ -1,47 +1,62 @@
 """What a learner that may or may not know the transitions starts from."""
 
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from occufrl.confidence import ConfidenceSet, Width
 from occufrl.errors import InputError
+from occufrl.learners.base import NO_CYCLES
 from occufrl.models.layered import MDP
 from occufrl.models.layout import Layout
 
 Model = TypeVar("Model", bound=MDP)
 
 
-def knowledge(
-    model: Model | Layout,
-    episodes: int,
-    *,
-    kind: str | None,
-    pooled: bool | None,
-    delta: float | None,
-    width_scale: float,
-    support: Any,
-    width: Width | None = None,
-    usual_kind: str = "box",
-    usual_delta: float = 0.05,
-    usual_width: Width | None = None,
-) -> Model | ConfidenceSet:
-    """The model itself, or an empty confidence set for a layout.
+class SetOptions(NamedTuple):
+    """The options of a learner's `ConfidenceSet`.
 
-    An option of None takes the learner's usual value. `usual_width` is the half-width of its box.
+    A recipe with a parameter `sets` takes each of them as an option of its own.
     """
-    if not isinstance(model, Layout):
-        if pooled or width_scale != 1 or any(o is not None for o in (kind, delta, width, support)):
+
+    kind: str | None = None
+    pooled: bool | None = False
+    delta: float | None = None
+    width: Width | None = None
+    width_scale: float = 1.0
+    support: Any = None
+
+    def confidence(
+        self,
+        layout: Layout,
+        episodes: int,
+        *,
+        kind: str = "box",
+        delta: float = 0.05,
+        box_width: Width | None = None,
+    ) -> ConfidenceSet:
+        """An empty set. The keywords are the learner's usual values, for the options left open."""
+        if layout.has_cycles:
+            raise InputError(NO_CYCLES)
+        kind = kind if self.kind is None else self.kind
+        filled = self._replace(
+            kind=kind,
+            delta=delta if self.delta is None else self.delta,
+            width=box_width if self.width is None and kind == "box" else self.width,
+        )
+        return ConfidenceSet(layout, episodes=episodes, **filled._asdict())
+
+    def knowledge(
+        self, model: Model | Layout, episodes: int, **usual: Any
+    ) -> Model | ConfidenceSet:
+        """The model itself, or `confidence` for a layout."""
+        if isinstance(model, Layout):
+            return self.confidence(model, episodes, **usual)
+        given = self.kind, self.delta, self.width, self.support
+        if self.pooled or self.width_scale != 1 or any(one is not None for one in given):
             raise InputError(
                 'kind, pooled, delta, width, width_scale and support need transitions="unknown"'
             )
         return model
-    kind = usual_kind if kind is None else kind
-    return ConfidenceSet(
-        model,
-        episodes=episodes,
-        kind=kind,
-        pooled=pooled,
-        delta=usual_delta if delta is None else delta,
-        width=usual_width if width is None and kind == "box" else width,
-        width_scale=width_scale,
-        support=support,
-    )
+
+
+#: The papers' sets, which count each layer apart, and sets that pool where the model allows.
+UNPOOLED, POOLED = SetOptions(), SetOptions(pooled=None)

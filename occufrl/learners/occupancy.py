@@ -4,20 +4,20 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from occufrl import _inputs
 from occufrl._inputs import Floats
-from occufrl.confidence import ConfidenceSet, Width, bernstein_width
+from occufrl.confidence import bernstein_width
 from occufrl.errors import InputError
-from occufrl.estimators import AggregateWeighting, Estimator, ImportanceWeighting
+from occufrl.estimators import Estimator, ImportanceWeighting
 from occufrl.learners.base import NO_TOTALS
+from occufrl.learners.feedback import NO_WEIGHTS, Feedback, feedback_model
 from occufrl.learners.ftrl import FTRL, Rate
 from occufrl.learners.history import Adaptive, History
-from occufrl.learners.knowledge import knowledge
+from occufrl.learners.knowledge import UNPOOLED, SetOptions
 from occufrl.learners.lengths import any_tradeoff
 from occufrl.learners.rates import Tradeoff, positive_log, tradeoff
 from occufrl.learners.registry import named
@@ -46,17 +46,17 @@ def _known_transitions(
     solver: Solver | str = "auto",
 ) -> FTRL:
     """FTRL or mirror descent over Ω, at the rate that minimises the theory's bound."""
-    regularizer = as_regularizer(regularizer)
-    terms = any_tradeoff(regularizer, mdp, episodes, full=feedback == "full", mirror=mirror)
-    if feedback == "aggregate":
+    regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
+    terms = any_tradeoff(regularizer, mdp, episodes, full=shown.full, mirror=mirror)
+    if shown.total_only:
         terms = _for_totals(terms, mdp.horizon)
     eta = terms.best_rate(episodes) * _tracking(share, mdp.layout, episodes) if eta is None else eta
     textbook = (
         not (baseline or estimator or hint or constraints or share) and initial_policy is None
     )
-    weighting = _estimator(estimator, feedback, gamma, baseline)
+    weighting = _estimator(estimator, shown, gamma, baseline)
     bound = None
-    if textbook and terms.proven and isinstance(eta, Real):
+    if textbook and shown.textbook and terms.proven and isinstance(eta, Real):
         biased = terms._replace(drift=terms.drift + gamma * mdp._folded.n_pairs)
         bound = partial(biased.bound, float(eta))
     return FTRL(
@@ -81,8 +81,6 @@ def _unknown_transitions(
     episodes: int,
     *,
     on: str = "pairs",
-    kind: str = "box",
-    pooled: bool | None = False,
     feedback: str = "bandit",
     regularizer: Regularizer | str = SHANNON,
     eta: Rate | None = None,
@@ -90,29 +88,17 @@ def _unknown_transitions(
     baseline: float = 0.0,
     estimator: Estimator | None = None,
     hint: Callable[[History], ArrayLike] | None = None,
-    delta: float = 0.05,
-    width: Width | None = None,
-    width_scale: float = 1.0,
-    support: Any = None,
+    sets: SetOptions = UNPOOLED,
     share: float = 0.0,
     constraints: Sequence[Budget] = (),
     solver: Solver | str = "auto",
 ) -> FTRL:
     """FTRL or mirror descent over Ω_t, weighting by the upper occupancy bound."""
-    if feedback == "aggregate" and estimator is None:
+    regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
+    if shown.total_only and estimator is None:
         raise InputError(NO_TOTALS)
-    confidence = ConfidenceSet(
-        layout,
-        episodes=episodes,
-        kind=kind,
-        pooled=pooled,
-        delta=delta,
-        width=width,
-        width_scale=width_scale,
-        support=support,
-    )
-    horizon, pairs = layout.horizon, int(layout.available.sum())
-    regularizer, full = as_regularizer(regularizer), feedback == "full"
+    confidence, full = sets.confidence(layout, episodes), shown.full
+    horizon, pairs, delta = layout.horizon, int(layout.available.sum()), confidence.delta
     if not mirror:
         rate = tradeoff(
             regularizer, confidence.estimate, episodes, full=full, mirror=False
@@ -122,12 +108,12 @@ def _unknown_transitions(
     else:
         rate = math.sqrt(horizon * math.log(horizon * pairs / delta) / (episodes * pairs))
     if gamma is None:
-        gamma = rate if mirror and not full and estimator is None else 0.0
+        gamma = rate if mirror and shown.takes_gamma and estimator is None else 0.0
     return FTRL(
         confidence,
         eta=rate * _tracking(share, layout, episodes) if eta is None else eta,
         regularizer=regularizer,
-        estimator=_estimator(estimator, feedback, gamma, baseline),
+        estimator=_estimator(estimator, shown, gamma, baseline),
         hint=hint,
         feedback=feedback,
         mirror=mirror,
@@ -158,7 +144,7 @@ named(
     "uc-o-reps",
     transitions="unknown",
     doc="After Rosenberg and Mansour (2019): mirror descent on triples over an L1 ball.",
-)(partial(_unknown_transitions, True, on="triples", kind="l1", feedback="full"))
+)(partial(_unknown_transitions, True, on="triples", sets=SetOptions(kind="l1"), feedback="full"))
 
 
 @named("bobw", transitions="either")
@@ -168,28 +154,14 @@ def best_of_both_worlds(
     *,
     beta: float | None = None,
     eta: float = 1.0,
-    kind: str | None = None,
-    pooled: bool | None = False,
-    delta: float | None = None,
-    width_scale: float = 1.0,
-    support: Any = None,
+    sets: SetOptions = UNPOOLED,
     constraints: Sequence[Budget] = (),
     solver: Solver | str = "auto",
 ) -> FTRL:
     """Jin, Huang and Luo (2021): ψ_t = −√t Σ√q / η − β Σ ln q, with t counted within an epoch."""
     barrier = _inputs.nonnegative("beta", 128 * model.horizon**4 if beta is None else beta)
     hybrid = Adaptive(partial(_hybrid, _inputs.positive("eta", eta), barrier * LogBarrier()))
-    known = knowledge(
-        model,
-        episodes,
-        kind=kind,
-        pooled=pooled,
-        delta=delta,
-        width_scale=width_scale,
-        support=support,
-        usual_delta=max(episodes, 2) ** -3.0,
-        usual_width=_bobw_width,
-    )
+    known = sets.knowledge(model, episodes, delta=max(episodes, 2) ** -3.0, box_width=_bobw_width)
     if isinstance(known, LayeredMDP):
         return FTRL(known, eta=1.0, regularizer=hybrid, constraints=constraints, solver=solver)
     return FTRL(
@@ -233,15 +205,9 @@ def _tracking(share: float, layout: Layout, episodes: int) -> float:
     return math.sqrt(1 + share * episodes * (1 + abs(1 - math.log(share)) / choices))
 
 
-def _estimator(
-    own: Estimator | None, feedback: str, gamma: float, baseline: float
-) -> Estimator | None:
-    if own is None and feedback != "full":
-        weighting = AggregateWeighting if feedback == "aggregate" else ImportanceWeighting
-        return weighting(gamma=gamma, baseline=baseline)
+def _estimator(own: Estimator | None, shown: Feedback, gamma: float, baseline: float) -> Estimator:
+    if own is None:
+        return shown.adjusted(gamma, baseline)
     if gamma or baseline:
-        raise InputError(
-            "gamma and baseline belong to the importance-weighted estimator, which is not used "
-            "with full information or with your own estimator"
-        )
+        raise InputError(NO_WEIGHTS)
     return own

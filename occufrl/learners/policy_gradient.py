@@ -12,12 +12,14 @@ from occufrl._inputs import Floats, Integers, frozen
 from occufrl.errors import InputError
 from occufrl.learners.bandits import require_one_layer
 from occufrl.learners.base import Learner, State
+from occufrl.learners.feedback import FEEDBACK, feedback_model
 from occufrl.learners.rates import positive_log
 from occufrl.learners.registry import named
 from occufrl.learners.schedules import Schedule, as_schedule, at
 from occufrl.learners.softmax import Softmax
 from occufrl.models.episode import Episode
 from occufrl.models.layered import LayeredMDP
+from occufrl.polytopes import OccupancyPolytope
 
 
 class Batch(NamedTuple):
@@ -50,8 +52,9 @@ class SoftmaxLearner(Learner):
         super().__init__(mdp, feedback=feedback)
         self.eta, self._softmax = as_schedule("eta", eta), softmax
         self._batch_size = _inputs.count("batch_size", batch_size)
-        if feedback == "full" and self._batch_size > 1:
-            raise InputError("full information needs no samples, so batch_size must be 1")
+        self._polytope = OccupancyPolytope(mdp)
+        if not FEEDBACK[feedback].weighted and self._batch_size > 1:
+            raise InputError(f"feedback={feedback!r} needs no samples, so batch_size must be 1")
         self._baseline = None
         if isinstance(baseline, str):
             _inputs.one_of("rule for the baseline", baseline, ["mean"])
@@ -68,7 +71,7 @@ class SoftmaxLearner(Learner):
 
     @abstractmethod
     def _improve(self, seen: Batch | Floats, eta: float) -> None:
-        """Call `_move_to`, given a batch or, with full information, the table of losses."""
+        """Call `_move_to`, given a batch, or the feedback model's table of losses."""
 
     def learn(self, episode: Episode) -> None:
         """Add the episode to the batch, and move `theta` if that fills it."""
@@ -78,9 +81,11 @@ class SoftmaxLearner(Learner):
         if len(self._waiting) + 1 < self._batch_size:
             self._waiting.append(sample)
         else:
-            seen: Batch | Floats | None = episode.all_losses
-            if seen is None or self.feedback != "full":
+            seen: Batch | Floats
+            if (shown := FEEDBACK[self.feedback]).weighted:
                 seen = Batch(*map(np.array, zip(*self._waiting, sample, strict=True)))
+            else:
+                seen = shown.estimate(episode, self._polytope, self._policy, self.rounds)
             eta = at(self.eta, self.rounds + 2)
             with np.errstate(all="ignore"):  # `_move_to` refuses what is not finite
                 self._improve(seen, eta)
@@ -226,14 +231,14 @@ def natural_policy_gradient(
 ) -> NaturalGradient:
     """The natural policy gradient, by the Fisher matrix or by regression, on one layer."""
     require_one_layer("npg", mdp)
-    softmax, full = Softmax(mdp.layout, features, initial_policy), feedback == "full"
+    softmax, shown = Softmax(mdp.layout, features, initial_policy), feedback_model(feedback)
     sampled = _inputs.one_of("method of npg", method, ("fisher", "regression")) != "fisher"
-    sampled, dimension = sampled and not full, math.prod(softmax.shape)
+    sampled, dimension = sampled and shown.weighted, math.prod(softmax.shape)
     if batch_size is None:
         batch_size = math.isqrt(episodes) if sampled else 1
     batch_size = _inputs.count("batch_size", batch_size)
     if eta is None:
-        variance = 1 if full else dimension
+        variance = 1 if shown.full else dimension
         eta = batch_size * math.sqrt(positive_log(mdp.n_actions) / (variance * episodes))
     # A batch that holds only the likeliest actions has scores near 0. Fitting advantages that are
     # far from 0 with them, or fitting without damping, would send h far.

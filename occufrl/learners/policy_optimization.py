@@ -2,32 +2,30 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from occufrl import _inputs
 from occufrl._inputs import Floats
-from occufrl.confidence import ConfidenceSet, Width
+from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
 from occufrl.learners import q_estimates
 from occufrl.learners.base import Learner, State
-from occufrl.learners.knowledge import knowledge
+from occufrl.learners.feedback import NO_WEIGHTS, feedback_model
+from occufrl.learners.knowledge import UNPOOLED, SetOptions
 from occufrl.learners.rates import Tradeoff, tradeoff
 from occufrl.learners.registry import named
 from occufrl.learners.schedules import Schedule, as_schedule, times
 from occufrl.learners.statewise import QEstimator, Statewise
 from occufrl.models.episode import Episode
-from occufrl.models.layered import LayeredMDP
+from occufrl.models.layered import MDP, LayeredMDP
 from occufrl.models.layout import Layout
 from occufrl.regularizers import SHANNON, Regularizer, as_regularizer
 
 
 class Uniform(Learner):
     """Plays every available action equally often, and learns nothing."""
-
-    _takes_cycles = False
 
     @property
     def policy(self) -> Floats:
@@ -46,8 +44,8 @@ class Uniform(Learner):
         self.rounds = int(state["rounds"])
 
 
-@named("uniform", transitions="either")
-def uniform(model: LayeredMDP | Layout, episodes: int) -> Uniform:
+@named("uniform", transitions="either", cycles=True)
+def uniform(model: MDP | Layout, episodes: int) -> Uniform:
     """Uniform play, the reference that a learner must beat."""
     return Uniform(model)
 
@@ -68,13 +66,14 @@ def policy_optimization(
     regularizer, horizon, pairs = as_regularizer(regularizer), model.layout.horizon, _pairs(model)
     terms = state_tradeoff(regularizer, model, episodes, full=True)
     rate, bias = terms.best_rate(episodes) / horizon, 0.0
-    if feedback != "full":
+    shown = feedback_model(feedback)
+    if not shown.full:
         bias = (horizon**2 * math.sqrt(terms.range * terms.stability / episodes) / pairs) ** (2 / 3)
         rate *= math.sqrt(bias)
     eta = as_schedule("eta", rate if eta is None else eta)
-    gamma = as_schedule("gamma", bias if gamma is None else gamma, zero=True)
+    gamma = as_schedule("gamma", bias * shown.weighted if gamma is None else gamma, zero=True)
     textbook = regularizer == SHANNON and not baseline and initial_policy is None
-    known, bound = isinstance(model, LayeredMDP), None
+    known, bound = isinstance(model, LayeredMDP) and shown.textbook, None
     if textbook and known and isinstance(eta, float) and isinstance(gamma, float) and gamma:
         theorem = Tradeoff(horizon * terms.range, horizon**3 / gamma, drift=gamma * pairs)
         bound = partial(theorem.bound, eta)
@@ -131,25 +130,10 @@ def with_dilated_bonuses(
     gamma: Schedule | None = None,
     baseline: float = 0.0,
     initial_policy: ArrayLike | None = None,
-    kind: str | None = None,
-    pooled: bool | None = False,
-    delta: float | None = None,
-    width: Width | None = None,
-    width_scale: float = 1.0,
-    support: Any = None,
+    sets: SetOptions = UNPOOLED,
 ) -> Statewise:
     """After Luo, Wei and Lee (2021)."""
-    known = knowledge(
-        model,
-        episodes,
-        kind=kind,
-        pooled=pooled,
-        delta=delta,
-        width=width,
-        width_scale=width_scale,
-        support=support,
-        usual_width=_dilated_width,
-    )
+    known = sets.knowledge(model, episodes, box_width=_dilated_width)
     horizon = model.horizon
     rate = min(1 / (24 * horizon**3), 1 / math.sqrt(_pairs(known) * horizon * episodes))
     eta = as_schedule("eta", rate if eta is None else eta)
@@ -175,25 +159,11 @@ def optimistic_policy_optimization(
     gamma: Schedule | None = None,
     baseline: float = 0.0,
     initial_policy: ArrayLike | None = None,
-    kind: str | None = None,
-    pooled: bool | None = False,
-    delta: float | None = None,
-    width: Width | None = None,
-    width_scale: float = 1.0,
-    support: Any = None,
+    sets: SetOptions = UNPOOLED,
 ) -> Statewise:
     """After Shani, Efroni, Rosenberg and Mannor (2020): Algorithm 2 over a confidence set."""
     return policy_optimization(
-        knowledge(
-            model,
-            episodes,
-            kind=kind,
-            pooled=pooled,
-            delta=delta,
-            width=width,
-            width_scale=width_scale,
-            support=support,
-        ),
+        sets.knowledge(model, episodes),
         episodes,
         regularizer=regularizer,
         eta=eta,
@@ -203,17 +173,14 @@ def optimistic_policy_optimization(
     )
 
 
-def q_estimator(feedback: str, gamma: Schedule, baseline: float) -> QEstimator:
-    """Algorithm 2's estimate of Q, or Q itself with full information."""
-    if feedback != "full":
+def q_estimator(feedback: str, gamma: Schedule, baseline: float) -> QEstimator | None:
+    """Algorithm 2's estimate of Q, or None where the feedback model has its own of the losses."""
+    if feedback_model(feedback).weighted:
         gamma = as_schedule("gamma", gamma, zero=True)
         return partial(q_estimates.evaluated, gamma, _inputs.number("baseline", baseline))
     if gamma or baseline:
-        raise InputError(
-            "gamma and baseline belong to the importance-weighted estimator, which is not used "
-            "with full information"
-        )
-    return q_estimates.exact
+        raise InputError(NO_WEIGHTS)
+    return None
 
 
 def state_tradeoff(

@@ -14,12 +14,6 @@ from occufrl.polytopes.base import NOTHING
 _UPPER, _LOWER = -1.0, 1.0
 
 
-def exact(episode: Episode, polytope: Polytope, policy: Floats, number: int) -> Floats:
-    """Q^π(ℓ), with full information."""
-    assert episode.all_losses is not None
-    return q_values(polytope, policy, episode.all_losses)
-
-
 def evaluated(
     gamma: Schedule,
     baseline: float,

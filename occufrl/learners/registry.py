@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 from occufrl import _inputs
 from occufrl.errors import InputError
 from occufrl.learners.base import NO_CYCLES, Learner
-from occufrl.models.layered import MDP, LayeredMDP, require_any_mdp
+from occufrl.learners.knowledge import SetOptions
+from occufrl.models.layered import MDP, require_any_mdp
 from occufrl.models.layout import Layout
-from occufrl.models.stationary import StationaryLayout
 
 Recipe = TypeVar("Recipe", bound=Callable[..., Learner])
 
@@ -31,6 +31,7 @@ def named(
     With `transitions="known"` it gets the model, and with "unknown" only the layout. With "either"
     it gets whichever the user gave, or the layout if they say `transitions="unknown"`. `doc`
     is the docstring of a recipe that `partial` made. `cycles` says that it takes a `StationaryMDP`.
+    A parameter `sets`, whose default is a `SetOptions`, stands for all of its fields.
     """
 
     def register(recipe: Recipe) -> Recipe:
@@ -49,9 +50,12 @@ def learner_names() -> list[str]:
 
 def learner_options(name: str) -> list[str]:
     """The options that `make_learner` takes for this learner."""
-    recipe, transitions, _ = _ENTRIES[_inputs.one_of("learner", name, _ENTRIES)]
-    options = list(inspect.signature(recipe).parameters)[2:]
-    return [*options, "transitions"] if transitions == "either" else options
+    entry = _ENTRIES[_inputs.one_of("learner", name, _ENTRIES)]
+    parameters = list(inspect.signature(entry.recipe).parameters)[2:]
+    options = [
+        each for one in parameters for each in (SetOptions._fields if one == "sets" else [one])
+    ]
+    return [*options, "transitions"] if entry.transitions == "either" else options
 
 
 def make_learner(
@@ -65,17 +69,19 @@ def make_learner(
         require_any_mdp(mdp)
     episodes = _inputs.count("episodes", episodes)
     settings = {"episodes": episodes, **options}
-    recipe, transitions, _ = _ENTRIES[name]
+    entry, layout = _ENTRIES[name], mdp if isinstance(mdp, Layout) else mdp.layout
+    transitions = entry.transitions
     if transitions == "either":
-        asked = options.pop("transitions", "unknown" if isinstance(mdp, Layout) else "known")
+        asked = options.pop("transitions", "unknown" if mdp is layout else "known")
         transitions = _inputs.one_of("value of transitions", asked, ("known", "unknown"))
         settings["transitions"] = transitions
-    cyclic = isinstance(mdp if isinstance(mdp, Layout) else mdp.layout, StationaryLayout)
-    if cyclic and not (_ENTRIES[name].cycles and transitions == "known"):
+    if layout.has_cycles and not entry.cycles:
         raise InputError(f"cannot make {name}: {NO_CYCLES}")
-    if transitions == "known" and isinstance(mdp, Layout):
+    if transitions == "known" and mdp is layout:
         raise InputError(f"{name} needs the transitions; give the model, not its layout")
-    hidden = transitions == "unknown" and isinstance(mdp, LayeredMDP)
-    learner = recipe(mdp.layout if hidden else mdp, episodes, **options)  # type: ignore[union-attr]
+    if sets := inspect.signature(entry.recipe).parameters.get("sets"):
+        given = {field: options.pop(field) for field in SetOptions._fields if field in options}
+        options["sets"] = sets.default._replace(**given)
+    learner = entry.recipe(layout if transitions == "unknown" else mdp, episodes, **options)
     learner.name, learner.settings = name, settings
     return learner

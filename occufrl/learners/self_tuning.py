@@ -1,7 +1,6 @@
 """The parts that let a learner tune itself. docs/self-tuning.md has the argument for them."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +9,12 @@ import numpy as np
 from occufrl._inputs import Floats, Integers
 from occufrl.estimators import _refuse_overflow
 from occufrl.learners import kernels
-from occufrl.learners.history import History, occupancy_in
+from occufrl.learners.batch import PREDICTED, SKIPPED, WITHHELD, Rule
+from occufrl.learners.history import History, expected_visits_in
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
-from occufrl.passes.forms import PREDICTED, SKIPPED, WITHHELD, Rule
 from occufrl.polytopes import Polytope
-from occufrl.regularizers import Regularizer
+from occufrl.regularizers import SHANNON, Powers, Regularizer
 from occufrl.solving import solve
 from occufrl.solving.certificate import objective
 from occufrl.solving.posing import pose
@@ -70,11 +69,18 @@ class ControlVariate:
     would fall below −cap. So a false prediction can hide a pair's merit by no more than the cap.
 
     Over Ω_t, the episodes that the cap has skipped are charged at m once a visit finds ℓ ≥ m.
+
+    Under the `anytime` rule, episode t multiplies the cap and divides γ by √(2(t + 50)), and the
+    sum may fall to −10·cap. A lucky visit counts only as far as would lift the pair's q to 0.3,
+    at the learner's `rate` and with the `powers` of its regularizer. The rest is withheld.
     """
 
     prediction: Prediction
     cap: float
     gamma: float
+    anytime: bool = False
+    rate: "SelfTunedRate | None" = None
+    powers: Powers | None = None
     # `remember` follows the call for the same episode, and needs the same work.
     _handed_on: list[Any] = field(default_factory=list, init=False, compare=False, repr=False)
 
@@ -92,24 +98,44 @@ class ControlVariate:
         return self.prediction.updated(memory, episode)
 
     def estimate(
-        self, episode: Episode, memory: Floats, polytope: Polytope, policy: Floats, visits: Floats
+        self,
+        episode: Episode,
+        memory: Floats,
+        polytope: Polytope,
+        policy: Floats,
+        visits: Floats,
+        rates: Floats,
+        number: int,
     ) -> tuple[Floats, Floats]:
-        """ℓ̂, and the memory with its new sums. `visits` is q, or q̄, at the visited pairs."""
+        """ℓ̂ in the episode of this number, and the memory with its new sums.
+
+        `visits` is q, or q̄, at the visited pairs, and `rates` is η there.
+        """
         layout, memory, estimate = polytope.layout, memory.copy(), np.empty(polytope.layout.shape)
+        powers: Any = self.powers or SHANNON.powers
         # Over Ω_t the network holds one plausible kernel, and that serves the cap.
+        occupancy = expected_visits_in(polytope, policy, episode)
         overflow = kernels.control_variate(
-            memory.reshape(len(memory), -1), occupancy_in(polytope, policy).ravel(),
-            _places(layout, episode), episode.losses, visits,
-            float(self.cap), float(self.gamma), polytope.row_sets is not None, estimate.ravel(),
+            memory.reshape(len(memory), -1), occupancy.ravel(),
+            _places(layout, episode), episode.losses, visits, rates, *powers,
+            float(self.cap), float(self.gamma), self.anytime, number,
+            polytope.row_sets is not None, estimate.ravel(),
         )  # fmt: skip
         _refuse_overflow(layout, episode, overflow, visits)
         return estimate, memory
+
+    def limits(self, number: int) -> tuple[float, float]:
+        """The cap and γ in the episode of this number."""
+        growth = kernels.growth(self.anytime, number)
+        return self.cap * growth, self.gamma / growth
 
     def _from_history(self, episode: Episode, history: History) -> tuple[Floats, Floats]:
         step, visits = history.step, history.visit_probability(episode)
         assert step is not None
         memory = self.prediction.recalled(history.memory)
-        return self.estimate(episode, memory, step.polytope, step.policy, visits)
+        rates = np.full(len(visits), 1.0 if self.rate is None else self.rate(history))
+        number = history.rounds + 1
+        return self.estimate(episode, memory, step.polytope, step.policy, visits, rates, number)
 
 
 @dataclass(frozen=True)
@@ -118,12 +144,15 @@ class SelfTunedRate:
 
     δ = F(q) − min F, for F = ⟨·, Σ ℓ̂⟩ + ψ/η, is how far the step just played is from the step
     that knew its estimate. `options` are those of the learner's own calls of `solve`.
+
+    Without the `second_solve`, for Shannon over Ω_t, δ is a bound from one backward pass.
     """
 
     range: float
     regularizer: Regularizer
     options: dict[str, Any]
     length: float | None = None  # H, if that is not the number of layers
+    second_solve: bool = True
 
     def __call__(self, history: History) -> float:
         """η, for `Adaptive`."""
@@ -133,42 +162,49 @@ class SelfTunedRate:
         """δ, as the `tally` of `FTRL`."""
         played, eta, psi = history.step, self(history), self.regularizer
         assert played is not None
-        polytope, total = played.polytope, history.total
+        polytope, total, point = played.polytope, history.total, played.point
+        if not self.second_solve:
+            surprise = history.estimate - (0.0 if history.hint is None else history.hint)
+            logs = point.log_policy, point.occupancy, point.log_transitions
+            return (
+                kernels.soft_shortfall(tuple(polytope.network), *logs, surprise.ravel(), eta) / eta
+            )
         informed = solve(
             polytope, total, eta=eta, regularizer=psi, warm_start=played, **self.options
         )
         problem = pose(polytope, total, eta, psi, on=self.options["on"])
-        powers, points = problem.regularizer.powers, (played.point, informed.point)
+        powers, points = problem.regularizer.powers, (point, informed.point)
         if problem.separable and powers is not None and powers.exponents.max() <= 0:
-            logs = map(problem.geometry.log_coordinates, points)
-            return kernels.shortfall(problem.cost, *powers, *logs) / eta
+            log_z = map(problem.geometry.log_coordinates, points)
+            return kernels.shortfall(problem.cost, *powers, *log_z) / eta
         return max(0.0, objective(problem, points[0]) - objective(problem, points[1])) / eta
 
-    def _compiled(self) -> Callable[..., Rule | None]:
-        return self._rule
 
-    def _rule(self, regularizer: object, control: object, *parts: object) -> Rule | None:
-        """The numbers of a learner, if its estimator, hint, memory and tally are `ada-ftrl`'s."""
-        if (
-            type(control) is not ControlVariate
-            or parts != (control.prediction, control.remember, self.stability)
-            or type(control.prediction) is not Prediction
-            or control.prediction.full
-            or regularizer is not self.regularizer
-            or self.options["constraints"]
-        ):
-            return None
-        length = self.length or control.prediction.layout.horizon
-        numbers = (0.0, control.gamma, 0.0, self.range, length, control.cap)
-        return Rule._make([*map(float, numbers), control.prediction.pooled_layers])
+def compiled_rule(control: ControlVariate, rate: SelfTunedRate) -> Rule:
+    """The rule of a learner that is made of these parts."""
+    return Rule(
+        gamma=float(control.gamma),
+        range=float(rate.range),
+        length=float(rate.length or control.prediction.layout.horizon),
+        second_solve=rate.second_solve,
+        cap=float(control.cap),
+        anytime=control.anytime,
+        pooled_layers=control.prediction.pooled_layers,
+    )
 
 
-def worst_case(
-    spread: float, horizon: int, variance: int, cap: float, bias: float, episodes: int
-) -> float:
-    """C(cap + 2) + 2.1√(C·variance·T) + bias·T with C = 2R + 3H, for Shannon over Ω."""
-    size = 2 * spread + 3 * horizon
-    return size * (cap + 2) + 2.1 * math.sqrt(size * variance * episodes) + bias * episodes
+def worst_case(spread: float, control: ControlVariate, pairs: int, episodes: int) -> float:
+    """C(K + 2) + 2.1√(C(n + H)T) + nΣγ + H(floor − K) with C = 2R + 3H, for Shannon over Ω."""
+    from occufrl.learners.kernels.tuning import ANYTIME_FLOOR
+
+    horizon = control.prediction.layout.horizon
+    size, (cap, gamma) = 2 * spread + 3 * horizon, control.limits(episodes)
+    if control.prediction.full:
+        return 3 * size + 2.1 * math.sqrt(size * horizon * episodes)
+    bias = pairs * gamma * episodes
+    if control.anytime:  # Σ_t 1/√(t + 50) ≤ 2T/√(T + 50)
+        bias = 2 * bias + horizon * (ANYTIME_FLOOR - 1) * cap
+    return size * (cap + 2) + 2.1 * math.sqrt(size * (pairs + horizon) * episodes) + bias
 
 
 def _places(layout: Layout, episode: Episode) -> Integers:

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from occufrl._inputs import Floats, frozen
 from occufrl.confidence import ConfidenceSet
 from occufrl.learners.base import Learner, State, nested, part_of
+from occufrl.learners.feedback import FEEDBACK
+from occufrl.learners.q_estimates import q_values
 from occufrl.learners.schedules import Schedule, as_schedule, at
 from occufrl.learners.simplex import SimplexStep
 from occufrl.models.episode import Episode
@@ -23,6 +25,7 @@ class Statewise(Learner):
     """π_t(·|x) = argmin_p ⟨p, Σ_{s<t} Q̂_s(x,·)⟩ + ψ(p)/η_t, the lecture's Algorithms 2 and 3.
 
     - `model` is a `LayeredMDP`, or a `ConfidenceSet` if the transitions are unknown.
+    - Without an `estimator`, Q̂ is Q^π of the feedback model's estimate of the losses.
     - `mirror` takes mirror-descent steps instead, starting from argmin ψ.
     - `initial_policy` replaces ψ by the divergence from that policy.
     - A `regularizer` of None follows the leader.
@@ -37,7 +40,7 @@ class Statewise(Learner):
         model: LayeredMDP | ConfidenceSet,
         *,
         eta: Schedule,
-        estimator: QEstimator,
+        estimator: QEstimator | None = None,
         regularizer: Regularizer | None = SHANNON,
         feedback: str = "bandit",
         mirror: bool = False,
@@ -71,7 +74,10 @@ class Statewise(Learner):
         """Add the episode's Q̂ to the total, and step at every state."""
         number = self.rounds + 1
         played = self._policy if episode.policy is None else episode.policy
-        estimate = self._estimator(episode, self._polytope, played, number)
+        if self._estimator is None:
+            estimate = q_values(self._polytope, played, self._estimated_losses(episode))
+        else:
+            estimate = self._estimator(episode, self._polytope, played, number)
         rate, total = at(self.eta, number + 1), self._memory[0]
         if self._mirror:
             # With a steep ψ no projection clips, and the total keeps what underflows in the policy.
@@ -100,6 +106,10 @@ class Statewise(Learner):
             self._trust(self._confidence.restored(part_of("confidence", state)))
         self.rounds = rounds
         self._keep(np.array(tables))
+
+    def _estimated_losses(self, episode: Episode) -> Floats:
+        standing = self._polytope, self._policy, self.rounds, self._confidence
+        return FEEDBACK[self.feedback].estimate(episode, *standing)
 
     def _keep(self, memory: Floats) -> None:
         """The total and the policy share an array, so that compiled code takes one argument."""

@@ -13,6 +13,7 @@ from occufrl._inputs import Floats, Seed, frozen
 from occufrl.confidence.sets import pools
 from occufrl.errors import InputError
 from occufrl.learners.base import Learner, State
+from occufrl.learners.discounted_sampling import DiscountedPSRL
 from occufrl.learners.registry import named
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
@@ -106,16 +107,13 @@ class UCBVI(ModelBased):
         return self._counts, totals / np.maximum(visits, 1), visits, self._bonus_scale
 
 
-@named("psrl", transitions="unknown")
 class PSRL(ModelBased):
     """After Osband, Russo and Van Roy (2013): plans in a model drawn from the posterior.
 
     The priors are Dirichlet(1/S) for a row with S possible next states, and Beta(1, 1) for a loss.
     """
 
-    def __init__(
-        self, layout: Layout, episodes: int, *, pooled: bool | None = None, seed: Seed = 0
-    ) -> None:
+    def __init__(self, layout: Layout, pooled: bool | None, seed: Seed) -> None:
         super().__init__(layout, pooled)
         self._prior = 1 / self._successors.repeat(self._successors)
         self._key = int(_inputs.generator(seed).integers(2**53))
@@ -140,6 +138,14 @@ class PSRL(ModelBased):
         )
         lost, spared = draws[: 2 * len(visits)].reshape(2, -1)
         return draws[2 * len(visits) :], lost / (lost + spared), NOTHING, 0.0
+
+
+@named("psrl", transitions="unknown", cycles=True)
+def posterior_sampling(
+    layout: Layout, episodes: int, *, pooled: bool | None = None, seed: Seed = 0
+) -> Learner:
+    """After Osband, Russo and Van Roy (2013): plans in a draw from the posterior."""
+    return DiscountedPSRL(layout, seed) if layout.has_cycles else PSRL(layout, pooled, seed)
 
 
 @named("q-ucb", transitions="unknown")

@@ -4,7 +4,7 @@ import numpy as np
 
 from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
-from occufrl.passes.forms import Flat, Network, World
+from occufrl.passes.forms import Flat, Network
 from occufrl.passes.layered import occupancy
 
 
@@ -32,7 +32,7 @@ def expected_loss(pairs: Integers, flow: Floats, table: Floats) -> float:
 
 @leaf
 def play(
-    world: World,
+    simulator: Flat,
     policy: Floats,
     table: Floats,
     uniforms: Floats,
@@ -44,7 +44,7 @@ def play(
 
     uniforms[0] draws the actions, and uniforms[1] the first state and the outcomes.
     """
-    offsets, initial, start, next_state, probability, outcome_loss = world
+    offsets, initial, start, next_state, probability, outcome_loss = simulator
     horizon, n_actions, rows = offsets.size - 1, policy.shape[1], start.size - 1
     x = _draw(initial, uniforms[1, horizon])
     for h in range(horizon):
@@ -59,7 +59,7 @@ def play(
 
 @kernel
 def play_if_policy(
-    world: Flat,
+    simulator: Flat,
     available: Booleans,
     policy: Floats,
     table: Floats,
@@ -77,7 +77,7 @@ def play_if_policy(
             valid &= (policy[x, a] == 0.0) | ((policy[x, a] > 0.0) & available[x, a])
         if not (valid and abs(total - 1) <= 1e-12):
             return False
-    play(World(*world), kept, table, uniforms, states, actions, losses)
+    play(simulator, kept, table, uniforms, states, actions, losses)
     return True
 
 

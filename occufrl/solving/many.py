@@ -10,10 +10,14 @@ from occufrl.errors import InputError, SolverError
 from occufrl.polytopes import Polytope
 from occufrl.regularizers import SHANNON, Regularizer
 from occufrl.solving.budget import Budget
+from occufrl.solving.compiled_step import ACCEPTED, CompiledStep, Solutions, filled
 from occufrl.solving.posing import pose
-from occufrl.solving.problem import CvxpyConstraint, Solver
+from occufrl.solving.problem import CvxpyConstraint, Problem, Solver
 from occufrl.solving.solve import fast_path, solve
 from occufrl.solving.step import Step
+
+# A cold step takes as long as about so many warm ones.
+_COLD_STEP = 3
 
 
 def solve_many(
@@ -29,7 +33,8 @@ def solve_many(
 ) -> list[Step]:
     """`solve` for each table of an (n, n_states, n_actions) array, with the very same results.
 
-    On Ω, with Shannon, Tsallis or the log barrier, eight are solved at once in vector lanes.
+    On Ω, with Shannon, Tsallis or the log barrier, eight are solved at once in vector lanes,
+    if that code is compiled already or there are enough tables to repay compiling it.
     """
     if not isinstance(polytope, Polytope):
         raise InputError(f"polytope must be such as OccupancyPolytope(mdp), not {polytope!r}")
@@ -41,16 +46,23 @@ def solve_many(
     ):
         raise InputError(f"tables must have shape (n, {shape[0]}, {shape[1]}), not {stack.shape}")
     template = pose(polytope, np.zeros(shape), eta, regularizer, on=on)
-    path = None if constraints or tol is not None else fast_path(template, solver)
-    width = 1 if path is None else path.width
+    compiled = None if constraints or tol is not None else fast_path(template, solver)
+    width = 1 if compiled is None else compiled.width
 
     steps: list[Step] = []
     try:
         for first in range(0, len(stack), width):
             group = stack[first : first + width]
             found: list[Step | None] = [None] * len(group)
-            if path is not None and width > 1 and np.abs(group).max() < 1e100:
-                found = path.solve([pose(polytope, table, eta, regularizer) for table in group])
+            left = _COLD_STEP * (len(stack) - first) // len(group)
+            if (
+                compiled is not None
+                and np.abs(group).max() < 1e100
+                and compiled.lanes_repay(polytope, len(group), _COLD_STEP, left)
+            ):
+                found = _in_lanes(
+                    compiled, [pose(polytope, one, eta, regularizer) for one in group]
+                )
             for table, step in zip(group, found, strict=True):
                 steps.append(
                     step
@@ -68,3 +80,19 @@ def solve_many(
     except (InputError, SolverError) as error:
         raise type(error)(f"table {len(steps)}: {error}") from None
     return steps
+
+
+def _in_lanes(compiled: CompiledStep, problems: Sequence[Problem]) -> list[Step | None]:
+    """Cold steps that differ only in their costs. None stands for one that is left to `solve`."""
+    polytope, width = problems[0].polytope, compiled.width
+    lanes = [problems[k] for k in filled(len(problems), width)]
+    costs, scales = (
+        np.stack([one.cost for one in lanes], 1),
+        np.array([[one.scale for one in lanes]]),
+    )
+    constants, cold = compiled.constants(polytope, width), np.empty((0, width))
+    found = Solutions(*compiled.kernel(width)(constants, costs, cold, scales))
+    return [
+        compiled.step_of(polytope, found, k, one.shift, one) if found.figures[ACCEPTED, k] else None
+        for k, one in enumerate(problems)
+    ]

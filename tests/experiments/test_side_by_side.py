@@ -1,20 +1,24 @@
 """Runs that share vector lanes have the bits of runs played alone."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
 import occufrl as oc
+from occufrl.learners import rollout
+from occufrl.solving import compiled_step
 from occufrl.storage.folder import Folder
-from occufrl_solvers.newton import fast_path
 
 ENV = oc.load("riverswim", horizon=8)
 
 
 @pytest.fixture
 def widths(monkeypatch):
-    seen, play = [], fast_path.play_streaks
+    seen, play = [], rollout._play
+    monkeypatch.setattr(compiled_step, "_forgone", defaultdict(lambda: 1.0))
     monkeypatch.setattr(
-        fast_path, "play_streaks", lambda powers, runs: seen.append(len(runs)) or play(powers, runs)
+        rollout, "_play", lambda jobs, width: seen.append(len(jobs)) or play(jobs, width)
     )
     return seen
 
@@ -36,8 +40,8 @@ def test_seeds_and_rates_share_lanes(regularizer, widths):
 
 
 def test_self_tuning_runs_share_lanes_among_themselves(widths):
-    results = oc.compare(ENV, ["ada-ftrl", "ftrl"], seeds=5, episodes=100)
-    assert set(widths) >= {5} and max(widths) == 5
+    results = oc.compare(ENV, ["anytime-ftrl", "ada-ftrl", "ftrl"], seeds=4, episodes=100)
+    assert set(widths) >= {4, 8}
     for (name, seed), curve in results.curves.groupby(["learner", "seed"]):
         learner = oc.make_learner(name, ENV.mdp, episodes=100)
         alone = oc.run(learner, ENV.mdp, ENV, episodes=100, seed=seed)

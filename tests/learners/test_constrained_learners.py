@@ -28,12 +28,16 @@ def test_dope_learns_and_stays_safe_where_opt_cmdp_does_not(seed):
     assert late < early < 150 * 1.2
 
 
-def test_with_known_costs_the_first_program_is_already_within_the_budget():
-    options = {"constraints": [BUDGET], "known_costs": True}
-    learner = oc.make_learner("dope", MDP, safe_policy=1, **options)
-    run = oc.run(learner, MDP, LOSSES, episodes=30)
-    assert run.violation == 0
-    assert run.feasible_regret < 30 * 1.2
+def test_with_known_costs_it_spends_what_it_can_prove_safe_from_the_start():
+    def late_regret(**options):
+        learner = oc.make_learner("dope", MDP, safe_policy=1, constraints=[BUDGET], **options)
+        run = oc.run(learner, MDP, LOSSES, episodes=30)
+        assert run.violation == 0
+        return run.curves["feasible_regret"][-1] - run.curves["feasible_regret"][-11]
+
+    # The safe policy's regret is 1.2 an episode. A vacuous set adds 1 to the cost, leaving 0.2.
+    assert late_regret() == pytest.approx(10 * 1.2)
+    assert late_regret(known_costs=True) <= 10 * (1.2 - 0.2) + 1e-9
 
 
 def test_only_the_costs_on_the_path_are_used():

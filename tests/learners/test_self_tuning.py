@@ -16,7 +16,8 @@ MDP, LAYOUT = RIVER.mdp, RIVER.mdp.layout
 LEFT = np.tile([1.0, 0.0], (MDP.n_states, 1))
 DECOY = Switching([1 - 0.4 * LEFT, 0.3 * LEFT], after=[100])
 BANDIT = oc.LayeredMDP.bandit(3)
-NAMES = ("ada-ftrl", "ada-po")
+NAMES = ("anytime-ftrl", "anytime-po", "ada-ftrl", "ada-po")
+ONES = np.ones(3)
 
 
 def regret(name, mdp, adversary, episodes, **options):
@@ -58,7 +59,7 @@ def test_the_estimate_and_what_is_withheld_are_unbiased_and_keep_to_the_cap():
         pairs = np.array([0, x1, x2]), np.array(actions)
         chance = policy[pairs].prod() * kernel[actions[0], x1] * kernel[2 * x1 + actions[1], x2]
         episode = oc.Episode(*pairs, losses[pairs])
-        estimate, following = control.estimate(episode, memory, polytope, policy, q[pairs])
+        estimate, following = control.estimate(episode, memory, polytope, policy, q[pairs], ONES, 1)
         withheld = following[WITHHELD]
         assert min(estimate.min(), withheld.min()) >= -5 - 1e-12
         mean += chance * (estimate + withheld - memory[WITHHELD])
@@ -72,7 +73,9 @@ def test_over_a_set_the_skipped_episodes_are_charged_when_a_visit_confirms_the_p
     memory[PREDICTED], policy, charged = 0.8, np.array([[0.9, 0.05, 0.05]]), []
     for arm, loss in [(0, 0.8)] * 8 + [(1, 0.2), (1, 0.8)]:
         episode = oc.Episode([0], [arm], [loss])
-        estimate, memory = control.estimate(episode, memory, polytope, policy, policy[0, [arm]])
+        estimate, memory = control.estimate(
+            episode, memory, polytope, policy, policy[0, [arm]], ONES, 1
+        )
         charged.append(estimate[0])
     assert np.sum(charged[:-1], axis=0) == pytest.approx([7.2, 1.8, 1.8])
     assert np.sum(charged, axis=0) == pytest.approx([8, 8, 2])
@@ -175,7 +178,7 @@ def test_the_sets_are_tight_and_pooled_where_the_model_allows():
 def test_all_of_them_run_in_a_comparison():
     names = [*NAMES, "ada-ftrl:transitions=unknown", "ucbvi", "psrl", "q-ucb"]
     runs = oc.compare(RIVER, names, episodes=40, seeds=1).runs
-    assert len(runs) == 6 and np.isfinite(runs["regret"]).all()
+    assert len(runs) == 8 and np.isfinite(runs["regret"]).all()
 
 
 def test_a_memory_is_read_only_and_survives_a_failed_update():

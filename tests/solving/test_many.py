@@ -1,8 +1,10 @@
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
 import occufrl as oc
-from occufrl_solvers.newton import fast_path
+from occufrl.solving import compiled_step, many
 from reference import random_model
 
 RIVER = oc.load("riverswim").mdp
@@ -26,9 +28,10 @@ def test_lanes_give_the_bits_of_single_steps_whatever_runs_beside(name, regulari
         [0, 1, 1, 3, 10, 10, 30, 100, 1e3, 1e4, 1e6, 1e8, 1, 2, 3, 4, 5, 6, 7, 8]
     )
     tables = rng.random((20, *polytope.layout.shape)) * sizes[:, None, None]
-    in_lanes, solve = [], fast_path.solve_in_lanes
+    in_lanes, solve = [], many._in_lanes
+    monkeypatch.setattr(compiled_step, "_forgone", defaultdict(lambda: 1.0))
     monkeypatch.setattr(
-        fast_path, "solve_in_lanes", lambda *given: in_lanes.append(solve(*given)) or in_lanes[-1]
+        many, "_in_lanes", lambda *given: in_lanes.append(solve(*given)) or in_lanes[-1]
     )
     steps = oc.solve_many(polytope, tables, eta=1.0, regularizer=regularizer)
     assert [len(group) for group in in_lanes] == [8, 8, 4]

@@ -8,7 +8,9 @@ if TYPE_CHECKING:
     from occufrl.learners.kernels.simplex import bandit_round as bandit_round
     from occufrl.learners.kernels.simplex import simplex_step as simplex_step
     from occufrl.learners.kernels.tuning import control_variate as control_variate
+    from occufrl.learners.kernels.tuning import growth as growth
     from occufrl.learners.kernels.tuning import predict as predict
     from occufrl.learners.kernels.tuning import shortfall as shortfall
+    from occufrl.learners.kernels.tuning import soft_shortfall as soft_shortfall
 else:
     __getattr__ = on_first_use(__name__, "simplex", "tuning")

@@ -7,12 +7,17 @@ import numpy as np
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.vectors import exp_or_zero
-from occufrl.passes.forms import MEAN, PREDICTED, SKIPPED, VARIANCE, VISITS, WITHHELD
+from occufrl.learners.batch import MEAN, PREDICTED, SKIPPED, VARIANCE, VISITS, WITHHELD
+from occufrl.passes.forms import Flat, Network
 
 # The least weight of the newest loss in a running mean, so that the mean can follow a change.
 _NEWEST = 0.02
 # How many standard errors a prediction lies below the mean.
 _OPTIMISM = 2.0
+# Under the anytime rule, the q to which one visit can lift a pair.
+_RETEST = 0.3
+# Under that rule, how many caps the withheld sum may fall below 0.
+ANYTIME_FLOOR = 10.0
 
 
 @leaf
@@ -58,21 +63,51 @@ def predict(memory: Floats, seen: Integers, losses: Floats, pooled_layers: int) 
 
 
 @kernel
+def growth(anytime: bool, episode: int) -> float:
+    """√(2(t + 50)), by which the anytime rule multiplies the cap and divides γ in episode t."""
+    return math.sqrt(2.0 * (episode + 50)) if anytime else 1.0
+
+
+@leaf
+def _retest_limit(exponents: Floats, coefficients: Floats, q: float) -> float:
+    """max(φ′(0.3) − φ′(q), qφ″(q)), which for Shannon is ln max(e, 0.3/q)."""
+    rise = curvature = 0.0
+    for k in range(exponents.size):
+        power, weight = exponents[k], 0.0
+        for i in range(coefficients.shape[1]):
+            weight += coefficients[k, i] / coefficients.shape[1]
+        if power == 0.0:
+            rise, curvature = rise + weight * math.log(_RETEST / q), curvature + weight
+        else:
+            rise += weight * (_RETEST**power - q**power) / power
+            curvature += weight * q**power
+    return max(rise, curvature)
+
+
+@kernel
 def control_variate(
     memory: Floats,
     occupancy: Floats,
     seen: Integers,
     losses: Floats,
     probability: Floats,
+    rates: Floats,
+    exponents: Floats,
+    coefficients: Floats,
     cap: float,
     gamma: float,
+    anytime: bool,
+    episode: int,
     uncertain: bool,
     estimate: Floats,
 ) -> int:
     """ℓ̂ = c + (ℓ − c)·1{seen}/(q + γ) with c = min(m, cap·q), as `ControlVariate` says in full.
 
-    It updates the memory's sums. Returns the first step that overflows, or −1.
+    `probability` and `rates` are q and η at the pairs seen. It updates the memory's sums, and
+    returns the first step that overflows, or −1.
     """
+    cap, gamma = cap * growth(anytime, episode), gamma / growth(anytime, episode)
+    floor = ANYTIME_FLOOR * cap if anytime else cap
     predicted, withheld, skipped = memory[PREDICTED], memory[WITHHELD], memory[SKIPPED]
     control, damped = np.empty(estimate.size), np.zeros(estimate.size)
     for j in range(estimate.size):
@@ -92,9 +127,13 @@ def control_variate(
         if not abs(surprise / probability[h]) < 1e300:
             return h
         withheld[j] += surprise / probability[h]
-        damped[j] += surprise / (probability[h] + gamma)
+        weighted = surprise / (probability[h] + gamma)
+        if anytime and weighted < 0.0:
+            limit = _retest_limit(exponents, coefficients, probability[h]) / rates[h]
+            weighted = max(weighted, -limit)
+        damped[j] += weighted
     for j in range(estimate.size):
-        counted = min(damped[j], withheld[j] + cap)
+        counted = min(damped[j], withheld[j] + floor)
         withheld[j] -= counted
         estimate[j] += control[j] + counted
     return -1
@@ -128,4 +167,33 @@ def shortfall(
     total = 0.0
     for i in range(cost.size):
         total += terms[i]
+    return max(0.0, total)
+
+
+@kernel
+def soft_shortfall(
+    arrays: Flat, log_policy: Floats, flow: Floats, log_rows: Floats, surprise: Floats, eta: float
+) -> float:
+    """η⟨q, d⟩ − V(start) for V(x) = −ln Σ_a π exp(−ηd − PV), with d as a flat table.
+
+    For Shannon over the point's own kernel P, this bounds `shortfall`, and needs no second solve.
+    """
+    net = Network(*arrays)
+    values, exponent = np.empty(net.first_pair.size - 1), np.empty(flow.size)
+    rows, total = np.empty(log_rows.size), 0.0
+    for t in range(rows.size):
+        rows[t] = exp_or_zero(log_rows[t])
+    for x in range(values.size - 1, -1, -1):
+        top, weight = -math.inf, 0.0
+        for i in range(net.first_pair[x], net.first_pair[x + 1]):
+            cost, onward = eta * surprise[net.pairs[i]], 0.0
+            for t in range(net.out_start[i], net.out_start[i + 1]):
+                onward += rows[t] * values[net.out_state[t]]
+            exponent[i] = log_policy[i] - cost - onward
+            top, total = max(top, exponent[i]), total + flow[i] * cost
+        for i in range(net.first_pair[x], net.first_pair[x + 1]):
+            weight += exp_or_zero(exponent[i] - top)
+        values[x] = -(top + math.log(weight))
+    for x in range(net.initial.size):
+        total -= net.initial[x] * values[x]
     return max(0.0, total)

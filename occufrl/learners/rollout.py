@@ -1,0 +1,166 @@
+"""The compiled rollout: a batch of episodes played and learnt from in one call.
+
+On a small model, Python's share of an episode is larger than the solver's. A rollout chains the
+kernels that the general path calls one by one, certificate included, and gives the same bits.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from occufrl._inputs import frozen
+from occufrl.jit.lanes import WIDTH
+from occufrl.learners.batch import PREDICTED, SKIPPED, EpisodeBatch, Rule, Simulator
+from occufrl.learners.history import History
+from occufrl.passes.forms import Network
+from occufrl.polytopes import Polytope
+from occufrl.solving import Step
+from occufrl.solving.compiled_step import (
+    GAP,
+    RESIDUAL,
+    SAVED_BY_LANES,
+    CompiledStep,
+    Solutions,
+    filled,
+    repays,
+)
+
+# Roughly, in seconds: compiling the rollout, and Python's share of a step on the general path.
+_COMPILING, _SAVED = 6.0, 1.5e-4
+# Fewer episodes than this do not repay even loading it.
+_LEAST_EPISODES = 16
+
+
+class CompiledRollout(NamedTuple):
+    """One learner in one model. `keep` takes its new history, and the largest residual and gap."""
+
+    rule: Rule
+    step: CompiledStep
+    simulator: Simulator
+    network: Network  # of the true model
+    history: Callable[[], History]
+    keep: Callable[[History, float, float], None]
+
+    @property
+    def kind(self) -> Hashable:
+        """Rollouts of one kind in one model can go side by side."""
+        return self.step.kind, self.rule.range > 0
+
+    @property
+    def latest(self) -> Step:
+        """The step that is played next."""
+        step = self.history().step
+        assert step is not None
+        return step
+
+
+Job = tuple[CompiledRollout, EpisodeBatch]
+
+
+def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
+    """Play batches of one length and kind, and say how many episodes of each that was.
+
+    A rollout stops before an episode that needs the general path: one whose step takes more than
+    the solver's first attempt, or that rebuilds the confidence set. None says that so few
+    `episodes_left` do not repay compiling.
+    """
+    from occufrl.learners.kernels.rollout import play_and_learn
+
+    if episodes_left < _LEAST_EPISODES:
+        return None
+    first, size = jobs[0][0], len(jobs[0][1].expected)
+    step, polytope = first.step, first.latest.polytope
+    widths: list[int] = []
+    while (left := len(jobs) - sum(widths)) > 0:
+        wide = step.lanes_repay(polytope, min(left, WIDTH), size, episodes_left)
+        widths.append(WIDTH if wide else 1)
+    saved = _SAVED * (1 + (first.rule.range > 0) + (polytope.row_sets is not None))
+    saved += SAVED_BY_LANES * polytope._folded.n_pairs * (widths[0] > 1)
+    share, example = len(jobs) * saved / _COMPILING, partial(_arguments, jobs[:1], 1, 0)
+    if not repays(step.alone, play_and_learn, example, share * size, share * episodes_left):
+        return None
+    played: list[int] = []
+    for width in widths:
+        played += _play(jobs[len(played) : len(played) + width], width)
+    return played
+
+
+def _play(jobs: Sequence[Job], width: int) -> list[int]:
+    from occufrl.learners.kernels.calling import address_of
+    from occufrl.learners.kernels.rollout import LearnerStates, play_and_learn
+
+    step, polytope = jobs[0][0].step, jobs[0][0].latest.polytope
+    address = address_of(step.kernel(width), *step.example(polytope, width))
+    arguments = _arguments(jobs, width, address)
+    solved, before, after = play_and_learn(*arguments)
+    states, shape = LearnerStates(*arguments[-1]), polytope.layout.shape
+    played: list[int] = states.played.tolist()
+    for k, (rollout, batch) in enumerate(jobs):
+        if not (count := played[k]):
+            continue
+        # The last episode that was solved may not have been accepted for this run.
+        found = Solutions(*(after if count == solved else before))
+        past = rollout.history()
+        history = past._replace(
+            rounds=past.rounds + count,
+            since_restart=past.since_restart + count,
+            total=states.total[k].reshape(shape),
+            estimate=states.estimate[k].reshape(shape),
+            step=step.step_of(rollout.latest.polytope, found, k, states.shift[k]),
+        )
+        if rollout.rule.range:
+            memory, tally = frozen(states.memory[k].reshape(-1, *shape)), float(states.tally[k])
+            history = history._replace(memory=memory, tally=tally, hint=memory[PREDICTED])
+        if past.confidence is not None:
+            counted = past.confidence._counted(batch.states[:count], batch.actions[:count])
+            history = history._replace(confidence=counted)
+        rollout.keep(history, float(states.worst[k, RESIDUAL]), float(states.worst[k, GAP]))
+    return played
+
+
+def _arguments(jobs: Sequence[Job], width: int, address: int) -> tuple[Any, ...]:
+    """For `play_and_learn`. Tuples have `WIDTH` entries at any width, so that it compiles once."""
+    from occufrl.learners.kernels.rollout import LearnerStates
+
+    first, rollouts = jobs[0][0], [rollout for rollout, _ in jobs]
+    polytope, histories = first.latest.polytope, [rollout.history() for rollout in rollouts]
+    net, count, size = polytope._folded, len(jobs), polytope.layout.available.size
+    unused = np.zeros((SKIPPED + 1 if first.rule.range else 0, size))
+    states = LearnerStates(
+        total=np.array([past.total.ravel() for past in histories]),
+        estimate=np.empty((count, size)),
+        memory=np.array(
+            [unused if p.memory is None else p.memory.reshape(-1, size) for p in histories]
+        ),
+        tally=np.array([float(past.tally) for past in histories]),
+        shift=np.empty((count, polytope.layout.horizon)),
+        policy=np.array([rollout.latest.policy for rollout in rollouts]),
+        rounds=np.array([past.rounds for past in histories]),
+        played=np.zeros(count, np.int64),
+        worst=np.zeros((count, 4)),
+    )
+    points = [rollouts[k].latest.point for k in filled(count, width)]
+    columns = [np.stack([point[part] for point in points], 1) for part in range(6)]
+    padded = [jobs[k] for k in filled(count, 1 if polytope.row_sets is not None else WIDTH)]
+    return (
+        address,
+        first.step.constants(polytope, width),
+        tuple(net),
+        tuple(first.step.powers),
+        _uncertainty(first, polytope),
+        tuple(first.simulator),
+        tuple(rollout.rule for rollout, _ in padded),
+        tuple(batch for _, batch in padded),
+        (*columns, np.zeros((4, width))),
+        tuple(states),
+    )
+
+
+def _uncertainty(rollout: CompiledRollout, polytope: Polytope) -> tuple[Any, ...] | None:
+    confidence = rollout.history().confidence
+    if confidence is None:
+        return None
+    sets, leaders = polytope.row_sets, confidence.polytope._leaders
+    return tuple(rollout.network), sets, leaders, confidence._until_rebuild.copy()
