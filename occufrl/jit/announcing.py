@@ -1,27 +1,43 @@
-"""Telling a person who waits that compiling is under way."""
+"""Showing a person who waits how compiling goes on."""
 
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from numba.core import event
-
-_NOTICE = "occufrl is compiling its kernels. This happens once, and can take a minute."
+_SILENT_SECONDS = 1.0
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Numba sends this event only for what it did not find in its cache."""
+class _Status:
+    """One line, in a terminal or a notebook, that is rewritten and at last wiped."""
 
-    announced = False
+    def __init__(self) -> None:
+        self.depth = self.done = self.width = 0
+        self.seconds = 0.0
 
-    def on_start(self, started: event.Event) -> None:
-        ours = (started.data["dispatcher"].py_func.__module__ or "").startswith("occufrl")
+    def show(self, text: str) -> None:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        if ours and watched and not self.announced:
-            self.announced = True
-            print(_NOTICE, file=sys.stderr, flush=True)
-
-    def on_end(self, ended: event.Event) -> None:
-        pass
+        if watched and (text or self.width):
+            print(f"\r{text:{self.width}}", end="" if text else "\r", file=sys.stderr, flush=True)
+            self.width = len(text)
 
 
-def announce_compiling() -> None:
-    event.register("numba:compile", _Announcer())
+_status = _Status()
+
+
+@contextmanager
+def announced(name: str) -> Iterator[None]:
+    """Around the compiling of one function, under Numba's lock."""
+    if _status.depth == 0:
+        _status.seconds -= time.perf_counter()
+    _status.depth += 1
+    try:
+        if (seconds := _status.seconds + time.perf_counter()) > _SILENT_SECONDS:
+            figures = f"{_status.done} functions in {seconds:.0f} s"
+            _status.show(f"occufrl is compiling, once: {figures}, now {name[:22]}")
+        yield
+    finally:
+        _status.depth, _status.done = _status.depth - 1, _status.done + 1
+        if _status.depth == 0:
+            _status.seconds += time.perf_counter()
+            _status.show("")

@@ -1,24 +1,30 @@
 """The decorators of compiled functions."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.registry import CPUDispatcher
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
 
-from occufrl.jit.announcing import announce_compiling
+from occufrl.jit.dispatch import Kernel, StockKernel
 from occufrl.jit.lane_types import LANES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Our back end reaches into Numba, so other releases keep their own, which is slower to compile.
+_OWN_BACK_END = (0, 62) <= numba.version_info[:2] <= (0, 68)
 # Without fastmath, which a kernel would else inherit from its caller, any width has the same bits.
-_SHARED = {"error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
+_SHARED = {
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "fastmath": False,
+    "forceinline": False,
+}
 # Counting references to arrays would cost more than a small layer's arithmetic.
 _LEAF = {**_SHARED, "_nrt": False, "no_cpython_wrapper": True}
-
-announce_compiling()
 
 
 def kernel(function: Function) -> Function:
@@ -27,7 +33,7 @@ def kernel(function: Function) -> Function:
 
 
 def pasted(function: Function) -> Function:
-    """A `kernel` whose source is put into its callers, which spares a round of optimising."""
+    """A `kernel` whose source is put into its callers, and is compiled again in each."""
     return _compiled(function, inline="always", _nrt=True, **_SHARED)
 
 
@@ -43,7 +49,7 @@ def leaf_reordering_sums(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A `leaf` that becomes part of its callers, which saves passing it a whole `Network`."""
-    return _compiled(function, forceinline=True, **_LEAF)
+    return _compiled(function, **_LEAF | {"forceinline": True})
 
 
 def parallel(function: Function) -> Function:
@@ -51,24 +57,60 @@ def parallel(function: Function) -> Function:
     return _compiled(function, parallel=True, _nrt=True, **_SHARED)
 
 
-def for_floats_only(compiled: Function) -> Function:
+def only_if(condition: Callable[..., bool], compiled: Callable[..., None]) -> Callable[..., bool]:
+    """A function that calls this one if `condition` holds for the types of its arguments.
+
+    It says whether it has. For other types `compiled` is not even compiled.
+    """
+
+    def call(*arguments: Any) -> bool:
+        if wanted := condition(*map(numba.typeof, arguments)):
+            compiled(*arguments)
+        return wanted
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        key = staticmethod(call)
+
+        def generic(self, kinds: Any, named: Any) -> Any:
+            return numba.boolean(*map(numba.types.unliteral, kinds))
+
+    infer_global(call, numba.types.Function(Typing))
+
+    @lower_builtin(call, numba.types.VarArg(numba.types.Any))  # type: ignore[untyped-decorator]
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if wanted := condition(*signature.args):
+            callee = numba.typeof(compiled)
+            called_as = callee.get_call_type(context.typing_context, signature.args, {})
+            context.get_function(callee, called_as)(builder, values)
+        return context.get_constant(numba.boolean, wanted)
+
+    return call
+
+
+def for_floats_only(compiled: Callable[..., None]) -> Callable[..., bool]:
     """A leaf that is left out of kernels compiled for lanes, which must then never reach it."""
-
-    def call(*arguments: Any) -> None:
-        compiled(*arguments)
-
-    def choose(*arguments: Any) -> Callable[..., None]:
-        in_lanes = any(getattr(kind, "dtype", None) == LANES for kind in arguments)
-        return (lambda *arguments: None) if in_lanes else call
-
-    numba.extending.overload(call, jit_options=_LEAF, strict=False)(choose)
-    return cast(Function, call)
+    return only_if(lambda *kinds: all(getattr(k, "dtype", None) != LANES for k in kinds), compiled)
 
 
-class _Interruptible(CPUDispatcher):  # type: ignore[misc]
+def is_compiled(function: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether a kernel is ready for arguments like these, in this process or in the cache."""
+    return not isinstance(function, StockKernel) or function.is_compiled(_types(arguments))
+
+
+def address_of(function: Callable[..., Any], *arguments: Any) -> int:
+    """Where a kernel's code for arguments like these is, in Numba's calling convention."""
+    return cast(StockKernel, function).address(_types(arguments))
+
+
+def _types(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(numba.typeof, arguments))
+
+
+@functools.cache
+def _interruptible(kind: type) -> type:
     """Numba calls Python to return an array, and wraps a Ctrl-C met there in SystemErrors."""
 
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
+    def call(self: Any, *arguments: Any, **named: Any) -> Any:
         try:
             return CPUDispatcher.__call__(self, *arguments, **named)
         except SystemError as error:
@@ -79,26 +121,13 @@ class _Interruptible(CPUDispatcher):  # type: ignore[misc]
                 raise cause from None
             raise
 
+    return type(kind.__name__, (kind,), {"__call__": call})
+
 
 def _compiled(function: Function, **options: Any) -> Function:
-    try:
-        compiled = numba.njit(function, cache=True, **options)
-    except RuntimeError as error:
-        if "no locator available" not in str(error):
-            raise
-        _warn_of_no_cache()
-        compiled = numba.njit(function, **options)
+    if numba.config.DISABLE_JIT:
+        return function
+    kind = Kernel if _OWN_BACK_END and "parallel" not in options else StockKernel
     # A number is returned without calling Python, and the wrapper costs as much as a small kernel.
     scalar = function.__annotations__.get("return", Any) in (None, bool, int, float)
-    if not scalar and isinstance(compiled, CPUDispatcher):  # no dispatcher under NUMBA_DISABLE_JIT
-        compiled.__class__ = _Interruptible
-    return cast(Function, compiled)
-
-
-@functools.cache
-def _warn_of_no_cache() -> None:
-    warnings.warn(
-        "no folder for compiled code is writable, so occufrl compiles again in each process; "
-        "set NUMBA_CACHE_DIR to a writable folder to compile only once",
-        stacklevel=1,
-    )
+    return cast(Function, (kind if scalar else _interruptible(kind))(function, options))

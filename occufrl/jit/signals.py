@@ -1,12 +1,11 @@
 """Letting a long compiled loop notice Ctrl-C."""
 
-from collections.abc import Callable
+from typing import Any
 
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
-from numba.extending import overload
-
-_take_interrupt = types.ExternalFunction("PyOS_InterruptOccurred", types.intc())
-_set_interrupt = types.ExternalFunction("PyErr_SetInterrupt", types.void())
+from numba.core import cgutils
+from numba.extending import lower_builtin, type_callable
 
 
 def interrupt_pending() -> bool:
@@ -14,12 +13,16 @@ def interrupt_pending() -> bool:
     return False
 
 
-@overload(interrupt_pending)  # type: ignore[untyped-decorator]
-def _compiled_interrupt_pending() -> Callable[[], bool]:
-    def peek() -> bool:
-        if not _take_interrupt():
-            return False
-        _set_interrupt()
-        return True
+type_callable(interrupt_pending)(lambda context: lambda: types.boolean)
 
-    return peek
+
+@lower_builtin(interrupt_pending)  # type: ignore[untyped-decorator]
+def _peek(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def call(name: str, result: Any) -> Any:
+        declared = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, []), name)
+        return builder.call(declared, [])
+
+    pending = cgutils.is_not_null(builder, call("PyOS_InterruptOccurred", ir.IntType(32)))
+    with cgutils.if_unlikely(builder, pending):
+        call("PyErr_SetInterrupt", ir.VoidType())  # asking has cleared it
+    return pending

@@ -5,14 +5,13 @@ survive a fork. A network whose `dense` holds bytes, not booleans, gets kernels 
 """
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 
 from occufrl._inputs import Floats, frozen
-from occufrl.jit.compiling import inlined, parallel
+from occufrl.jit.compiling import inlined, only_if, parallel
 from occufrl.jit.lanes import tail
 from occufrl.jit.vectors import combine_rows, dot, sparse_rows
 from occufrl.passes.forms import Flat, Network
@@ -31,22 +30,9 @@ def flat_for_threads(net: Network) -> Flat:
     return tuple(net)
 
 
-def _if_marked(compiled: Callable[..., None]) -> Callable[..., bool]:
-    """A function that calls this one for a marked network, and says whether it has."""
-
-    def skip(net: Any, h: Any, given: Any, out: Any) -> bool:
-        return False
-
-    def call(net: Any, h: Any, given: Any, out: Any) -> bool:
-        compiled(net, h, given, out)
-        return True
-
-    @numba.extending.overload(skip, jit_options={"forceinline": True, "_nrt": False}, strict=False)  # type: ignore[untyped-decorator]
-    def choose(net: Any, h: Any, given: Any, out: Any) -> Callable[..., bool]:
-        marked = net[Network._fields.index("dense")].dtype == numba.uint8
-        return call if marked else skip
-
-    return skip
+def _is_marked(net: Any, *others: Any) -> bool:
+    """Asked of the types of a call's arguments."""
+    return bool(net[Network._fields.index("dense")].dtype == numba.uint8)
 
 
 @inlined
@@ -85,4 +71,4 @@ def _collect(net: Network, h: int, flow: Floats, out: Floats) -> None:
             sparse_rows(start, pair, probability, flow, low, high, out)
 
 
-expect_in_threads, collect_in_threads = _if_marked(_expect), _if_marked(_collect)
+expect_in_threads, collect_in_threads = only_if(_is_marked, _expect), only_if(_is_marked, _collect)

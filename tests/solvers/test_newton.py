@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import log_softmax
 
 import occufrl as oc
-from occufrl_solvers.newton import masses, path
+from occufrl_solvers.newton import masses, path_following
 from reference import dense_kernel, precise_log_occupancy, random_model
 
 STEEP = [oc.Shannon(), oc.Tsallis(0.1), oc.Tsallis(0.5), oc.Tsallis(0.9), oc.LogBarrier()]
@@ -102,15 +102,16 @@ def test_the_log_barrier_on_a_long_river():
     # At the barrier's minimiser, the linear loss is within (number of pairs)/η of its least value.
     shortfall = env.best_total_reward - env.total_reward(step.occupancy)
     assert 0 < shortfall <= env.mdp.network.n_pairs / 1e6
+    assert step.method == "path following"
 
 
 def test_a_model_too_wide_to_factor_raises_its_cost_gradually(monkeypatch):
     mdp = oc.load("random", horizon=15, states=10, successors=1).mdp
     losses = np.random.default_rng(0).uniform(0, 1e6, mdp.layout.shape)
-    monkeypatch.setattr(path, "_MAX_OPERATIONS", 0)
-    monkeypatch.setattr(path, "follow_path", None)
-    monkeypatch.setattr(masses.Masses, "from_starts", lambda *_: iter(()))
+    monkeypatch.setattr(path_following, "_MAX_OPERATIONS", 0)
+    monkeypatch.setitem(masses.METHODS, "newton-krylov", lambda problem: iter(()))
     step = oc.solve(oc.OccupancyPolytope(mdp), losses, eta=1, regularizer="tsallis")
+    assert step.method == "continuation"
     assert stationarity_error(mdp, step, losses, oc.Tsallis()) <= 1.5e-5
 
 

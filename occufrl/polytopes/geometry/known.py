@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from occufrl._inputs import Floats
-from occufrl.passes.uncompiled import first_uncompiled
+from occufrl.passes.forms import Measured
 from occufrl.polytopes import kernels
 from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
@@ -57,13 +57,11 @@ class Known(Geometry):
     def _measure_powers(self, cost: Floats, powers: Powers, answer: Answer) -> Certificate:
         net = self.folded
         log_weights = vector("log_policy", answer.log_policy, net.n_pairs)
-        certify = first_uncompiled(kernels.certify_powers, net, None, powers.coefficients)
-        found = certify(tuple(net), cost, *powers, log_weights)
-        point = Point(*found[:5])
-        if found[5] == math.inf and (rare := rescaled(self.network, cost, powers)) is not None:
-            found = kernels.certify_powers(
-                tuple(rare.network), rare.cost, *rare.powers, log_weights
-            )
-            point = point._replace(multipliers=rare.multipliers(found[4]))
-        residual, unexplained, gap = found[5:]
-        return Certificate(point, gap, residual, 0.0, unexplained)
+        found = Measured._make(kernels.certify_powers(tuple(net), cost, *powers, log_weights))
+        if found.residual == math.inf and (rare := rescaled(self.network, cost, powers)):
+            arguments = tuple(rare.network), rare.cost, *rare.powers, log_weights
+            again = Measured._make(kernels.certify_powers(*arguments))
+            values = rare.multipliers(again.values)
+            found = again._replace(log_mass=found.log_mass, flow=found.flow, values=values)
+        point = Point(found.policy, found.log_policy, found.log_mass, found.flow, found.values)
+        return Certificate(point, found.gap, found.residual, 0.0, found.unexplained)

@@ -121,17 +121,10 @@ def advantage_errors(
 @kernel
 def follow(net: Network, log_weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """π, ln π, ln m and q of the policy that is proportional to exp(log_weights)."""
-    by_pair, by_state = (
-        room(log_weights, 3, net.pairs.size),
-        room(log_weights, 2, net.first_pair.size - 1),
-    )
-    policy, log_policy, flow, mass, log_mass = (
-        by_pair[0],
-        by_pair[1],
-        by_pair[2],
-        by_state[0],
-        by_state[1],
-    )
+    by_pair = room(log_weights, 3, net.pairs.size)
+    by_state = room(log_weights, 2, net.first_pair.size - 1)
+    policy, log_policy, flow = by_pair[0], by_pair[1], by_pair[2]
+    mass, log_mass = by_state[0], by_state[1]
     share = room(log_weights, 1, net.in_pair.size)[0]
     _normalise(net, log_weights, policy, log_policy, mass)
     flow_forward(net, policy, log_policy, mass, log_mass, flow, share)
@@ -160,7 +153,7 @@ def follow_rows(
 def certify_powers(
     arrays: Flat, cost: Floats, exponents: Floats, coefficients: Floats, log_weights: Floats
 ) -> tuple[Floats, Floats, Floats, Floats, Floats, float, float, float]:
-    """What `follow` gives, and then what `advantage_errors` does, for qφ″(q) = Σ c·q^p."""
+    """The fields of `Measured`, by `follow` and `advantage_errors`, for qφ″(q) = Σ c·q^p."""
     net = Network(*arrays)
     policy, log_policy, log_mass, flow = follow(net, log_weights)
     by_pair = room(cost, 3, cost.size)

@@ -1,23 +1,23 @@
-"""Newton's method on F(u) = 0, with GMRES for the steps."""
+"""Newton's method on F(u) = u − ln m = 0, with GMRES for its steps and a backtracking search.
+
+The code runs on floats and on lanes. A lane cannot leave a loop alone, so `where(done, old, new)`
+stands where one problem would have an `if`, and a loop ends when no lane needs it.
+"""
 
 import math
+from typing import NamedTuple
 
-from occufrl.jit.compiling import inlined, kernel
-from occufrl.jit.lanes import (
-    any_lane,
-    negated,
-    room,
-    where,
-    whole,
-)
+from occufrl.jit.compiling import inlined, kernel, leaf
+from occufrl.jit.lanes import any_lane, negated, room, where, whole
 from occufrl.jit.loops import short_range
 from occufrl.jit.signals import interrupt_pending
-from occufrl.jit.vectors import add_multiple, dot, fill, logarithm
+from occufrl.jit.vectors import copy, dot, fill, logarithm
+from occufrl.numerics.gmres import extend_basis, start_basis, write_solution
 from occufrl.passes.costs import regret_of_actions
 from occufrl.passes.forms import DEEP, Flat
 from occufrl.passes.layered import TINY, flow_forward
-from occufrl.solving import Floats, Network, RowSets
-from occufrl_solvers.newton.memory import Work, lay_out, memory_needed
+from occufrl.solving import Floats, Network, Powers, RowSets
+from occufrl_solvers.newton.memory import Search, Work, lay_out, memory_needed
 from occufrl_solvers.newton.sweeps import (
     derivative_known,
     derivative_triples,
@@ -35,100 +35,15 @@ _LARGE_FLOOR, MOST_ROUNDING = 1e-10, 1e-8
 _EVENING, _MOST_EVENING = 0.6, 20.0
 
 
-@inlined
-def _gmres(
-    net: Network,
-    sets: RowSets | None,
-    work: Work,
-    rare: bool,
-    basis: Floats,
-    small: Floats,
-    depth: Floats,
-    reduction: float,
-    wanted: bool,
-    step: Floats,
-) -> None:
-    """Solve F′·step = −basis[0] until its residual falls by `reduction`, in the `wanted` lanes.
+class Root(NamedTuple):
+    """What `find_masses` returns, by name."""
 
-    The unknowns and the equations are in units of `depth`, unless that is empty. Row j of `small`
-    holds column j of the Hessenberg matrix, and three more rows the rotations and the right side.
-    """
-    limit = basis.shape[0] - 1
-    cosines, sines, right = small[limit], small[limit + 1], small[limit + 2]
-    length = right[0] = math.sqrt(dot(basis[0], basis[0]))
-    goal, size, own_size = reduction * length, 0, 0.0
-    going = wanted & (length > goal)
-    while size < limit and any_lane(going) and not interrupt_pending():
-        vector, following, column = basis[size], basis[size + 1], small[size]
-        # A lane that has reached its goal goes on with zeros.
-        scale, own_size = where(going, 1 / length, 0.0), where(going, size + 1, own_size)
-        for x in range(vector.size):
-            vector[x] *= scale
-        for x in range(depth.size):
-            step[x] = vector[x] * depth[x]
-        change = step if depth.size else vector
-        if sets is None:
-            derivative_known(net, change, work, rare, following)
-        if sets is not None:
-            derivative_triples(net, change, work, following)
-        for x in range(depth.size):
-            following[x] /= depth[x]
-        for j in range(size + 1):
-            column[j] = dot(following, basis[j])
-            add_multiple(following, -column[j], basis[j])
-        length = math.sqrt(dot(following, following))
-        for j in range(size):
-            rotated = cosines[j] * column[j] + sines[j] * column[j + 1]
-            column[j + 1] = cosines[j] * column[j + 1] - sines[j] * column[j]
-            column[j] = rotated
-        diagonal = math.sqrt(column[size] * column[size] + length * length)
-        cosines[size], sines[size] = column[size] / diagonal, length / diagonal
-        column[size], right[size + 1] = diagonal, -sines[size] * right[size]
-        right[size] *= cosines[size]
-        size += 1
-        going &= abs(right[size]) > goal
-    fill(step, 0.0)
-    for j in range(size - 1, -1, -1):
-        right[j] = where(j < own_size, right[j] / small[j, j], 0.0)
-        for earlier in range(j):
-            right[earlier] -= where(j < own_size, small[j, earlier] * right[j], 0.0)
-        add_multiple(step, -right[j], basis[j])
-    for x in range(depth.size):
-        step[x] *= depth[x]
-
-
-@inlined
-def _measure(u: Floats, log_mass: Floats, out: Floats) -> tuple[float, float]:
-    """out = F = u − ln m. Returns max |F|, relative to ln m / DEEP beyond that, and max −ln m."""
-    worst = deepest = 0.0
-    for x in range(u.size):
-        out[x] = u[x] - log_mass[x]
-        worst, deepest = max(worst, abs(out[x])), max(deepest, -log_mass[x])
-    if any_lane(deepest > DEEP):
-        worst = 0.0
-        for x in range(u.size):
-            worst = max(worst, abs(out[x]) / max(1.0, -log_mass[x] / DEEP))
-    return worst, deepest
-
-
-@inlined
-def _cold_start(net: Network, work: Work, u: Floats) -> None:
-    """ln m of the uniform policy, moved toward even masses, as the regularizer will move it."""
-    for x in range(u.size):
-        first, last = net.first_pair[x], net.first_pair[x + 1]
-        for i in short_range(first, last):
-            work.policy[i] = 1 / (last - first)
-    flow_forward(net, work.policy, work.log_policy, work.mass, u, work.flow, work.share)
-    for h in range(1, net.layers.size - 1):
-        even = -logarithm(1.0 * (net.layers[h + 1] - net.layers[h]))
-        for x in range(net.layers[h], net.layers[h + 1]):
-            u[x] += min(_EVENING * (even - u[x]), _MOST_EVENING)
-
-
-@inlined
-def damped(move: float, power: float) -> float:
-    """v is nearly linear in e^(power·u), so a fall of u is taken in that variable."""
-    return logarithm(1 + power * min(move, 0.0)) / power + max(move, 0.0)
+    log_policy: Floats
+    values: Floats
+    log_rows: Floats  # ln p on triples, and else empty
+    log_mass: Floats  # u
+    residual: float  # max |F|
+    steps: int
 
 
 @kernel
@@ -144,89 +59,202 @@ def find_masses(
     max_sweeps: int,
     memory: Floats,
 ) -> tuple[Floats, Floats, Floats, Floats, float, int]:
-    """Iterate from `start`, or cold if it is empty, until max |F| ≤ target.
+    """The fields of a `Root` with max |F| ≤ target, from u = `start`, or cold if that is empty.
 
-    Below `floor`, a step that gains little shows that rounding has taken over. Where |u| exceeds
-    DEEP, F counts relative to it, so that one huge loss cannot drown the other states' equations.
-    Returns ln π, v, ln p (on triples), u, max |F| and the number of Newton steps. `memory` may be
+    Below `floor`, a step that gains little shows that rounding has taken over. `memory` may be
     empty; a caller that brings it spares the system from clearing new pages for each step.
     """
-    net = Network(*arrays)
-    n_states = net.first_pair.size - 1
+    net, powers = Network(*arrays), Powers(exponents, coefficients)
     if memory.size == 0:
         memory = room(cost, 1, memory_needed(net, exponents.size))[0]
-    n_triples, results = 0 if sets is None else net.out_state.size, room(cost, 2, n_states)
-    work, own, basis, small = lay_out(net, memory, exponents.size, n_triples)
-    u, step, newton_step, level, depth, potential = own[0], own[1], own[2], own[3], own[4], own[5]
-    trial, values = results[0], results[1]
-    if start.size == 0:
-        _cold_start(net, work, u)
-    for x in range(n_states):
-        u[x] = start[x] if start.size else u[x]
-        step[x] = work.level[x] = level[x] = potential[x] = trial[x] = 0.0
-    log_policy = room(cost, 1, net.pairs.size)[0]
-    if sets is None and any_lane(floor > _LARGE_FLOOR):
-        regret_of_actions(net, cost, values, log_policy)
-        for i in range(cost.size):
-            log_policy[i] = where(floor > _LARGE_FLOOR, log_policy[i], cost[i])
-        for x in range(n_states):
-            potential[x] = where(floor > _LARGE_FLOOR, values[x], 0.0)
-        cost = log_policy  # which is not needed until the end
+    by_state, log_policy = room(cost, 2, net.first_pair.size - 1), room(cost, 1, net.pairs.size)[0]
+    log_mass, values = by_state[0], by_state[1]
+    work, search = lay_out(net, memory, exponents.size, 0 if sets is None else net.out_state.size)
 
-    norm, miss, length, steps, done, deep = math.inf, math.inf, 1.0, 0.0, False, False
-    power = exponents[0] if exponents.size == 1 else 0.0
+    if start.size:
+        copy(start, search.u)
+    else:
+        _cold_start(net, work, search.u)
+    fill(values, 0.0)
+    if sets is None and any_lane(floor > _LARGE_FLOOR):
+        _remove_potential(net, cost, floor > _LARGE_FLOOR, values, search.cost)
+        cost = search.cost
+    residual, steps = _newton(net, sets, cost, powers, target, floor, max_sweeps, work, search)
+    _read_answer(exponents, work, log_policy, values)
+    copy(search.trial, log_mass)
+    if interrupt_pending():
+        residual, steps = math.inf, INTERRUPTED
+    return log_policy, values, work.log_rows, log_mass, residual, whole(steps)
+
+
+@leaf
+def _newton(
+    net: Network,
+    sets: RowSets | None,
+    cost: Floats,
+    powers: Powers,
+    target: float,
+    floor: float,
+    max_sweeps: int,
+    work: Work,
+    search: Search,
+) -> tuple[float, float]:
+    """max |F| at the last trial point, whose sweep is left in `work`, and the number of steps."""
+    norm, residual, length, steps, done, scaled = math.inf, math.inf, 1.0, 0.0, False, False
+    power = powers.exponents[0] if powers.exponents.size == 1 else 0.0
+    for vector in (search.step, search.level, work.level):
+        fill(vector, 0.0)
     for _ in range(max_sweeps):
-        for x in range(n_states):  # a lane that is done repeats its last sweep
-            move = damped(length * step[x], power) if power < 0.0 else length * step[x]
-            trial[x] = where(done, trial[x], u[x] + move)
-            level[x] = work.level[x] = where(done, level[x], work.level[x])
-        if sets is None:
-            sweep_known(net, cost, exponents, coefficients, trial, work)
+        # Evaluate F at u + length·step.
+        _move_trial(search, work, length, power, done)
         if sets is not None:
-            sweep_triples(net, sets, cost, trial, work)
-        worst, deepest = _measure(trial, work.log_mass, basis[0])
-        for x in range(n_states if any_lane(deep) else 0):
-            basis[0, x] /= depth[x]
-        trial_norm = math.sqrt(dot(basis[0], basis[0]))
-        miss = where(done, miss, where(trial_norm < math.inf, worst, math.inf))
-        if interrupt_pending():
-            miss, steps = math.inf, INTERRUPTED
-            break
-        done |= (miss <= target) | ((miss <= min(floor, MOST_ROUNDING)) & (trial_norm > norm / 2))
-        # A short step is taken even uphill, which carries the search over a kink of F.
-        better = trial_norm < where(length > 0.1, 1 - 1e-4 * length, 2.0) * norm
-        length = where(better, 1.0, length / 2)
-        done |= negated(better) & ((length < 1e-7) | (steps == 0.0))
-        moving = better & negated(done)
-        if not any_lane(negated(done)):
+            sweep_triples(net, sets, cost, search.trial, work)
+        if sets is None:
+            sweep_known(net, cost, powers.exponents, powers.coefficients, search.trial, work)
+        largest, trial_norm, deep = _measure(search, work.log_mass, scaled)
+        residual = where(done, residual, largest)
+        at_floor = (residual <= min(floor, MOST_ROUNDING)) & (trial_norm > norm / 2)
+        done |= (residual <= target) | at_floor
+
+        # Armijo's test. A short step is taken even uphill, which carries it over a kink of F.
+        accepted = trial_norm < where(length > 0.1, 1 - 1e-4 * length, 2.0) * norm
+        length = where(accepted, 1.0, length / 2)
+        done |= negated(accepted) & ((length < 1e-7) | (steps == 0.0))
+        moving = accepted & negated(done)
+        if not any_lane(negated(done)) or interrupt_pending():
             break
         if not any_lane(moving):
             continue
 
-        # Far from the root a rough step is as good as an exact one.
+        # Eisenstat and Walker's forcing term: far from the root, a rough step will do.
         gain = trial_norm / norm
-        rough = min(0.3, where(steps == 0.0, 0.1 * miss, 0.9 * gain * gain))
-        for x in range(n_states):
-            u[x] = where(moving, trial[x], u[x])
-        was_deep, deep = deep, deep | (moving & (deepest > DEEP))
-        if any_lane(deep):
-            for x in range(n_states):
-                here = max(1.0, max(abs(u[x]), -work.log_mass[x]) / DEEP)
-                depth[x] = where(deep & moving, here, where(was_deep, depth[x], 1.0))
-                basis[0, x] = (u[x] - work.log_mass[x]) / depth[x]
-            trial_norm = math.sqrt(dot(basis[0], basis[0]))
-        rare = prepare_products(work)
-        units, reduction = depth[: n_states * any_lane(deep)], max(rough, 0.5 * target / miss)
-        _gmres(net, sets, work, rare, basis, small, units, reduction, moving, newton_step)
-        for x in range(n_states):
-            step[x] = where(moving, newton_step[x], step[x])
+        forcing = min(0.3, where(steps == 0.0, 0.1 * residual, 0.9 * gain * gain))
+        forcing = max(forcing, 0.5 * target / residual)
+        _take(search.trial, moving, search.u)
+        was_scaled, scaled = scaled, scaled | (moving & deep)
+        if any_lane(scaled):
+            trial_norm = _choose_units(search, work.log_mass, scaled & moving, was_scaled)
+        _find_step(net, sets, work, search, any_lane(scaled), forcing, moving)
         norm, steps = where(moving, trial_norm, norm), where(moving, steps + 1, steps)
+    return residual, steps
 
-    in_logs = exponents.size > 1 or exponents[0] == 0.0
-    for i in range(log_policy.size):
-        log_policy[i] = work.log_policy[i]
-    for i in range(0 if in_logs else log_policy.size):
+
+@inlined
+def damped(move: float, power: float) -> float:
+    """v is nearly linear in e^(power·u), so a fall of u is taken in that variable."""
+    return logarithm(1 + power * min(move, 0.0)) / power + max(move, 0.0)
+
+
+@inlined
+def _move_trial(search: Search, work: Work, length: float, power: float, done: bool) -> None:
+    """A lane that is done repeats its last sweep, from the same levels, and so keeps its bits."""
+    trial, level = search.trial, search.level
+    for x in range(trial.size):
+        move = length * search.step[x]
+        trial[x] = where(done, trial[x], search.u[x] + (damped(move, power) if power < 0 else move))
+        level[x] = work.level[x] = where(done, level[x], work.level[x])
+
+
+@inlined
+def _measure(search: Search, log_mass: Floats, scaled: bool) -> tuple[float, float, bool]:
+    """Put F at the trial point in `basis[0]`. Returns max |F|, ‖F‖ and whether some m is deep.
+
+    Where −ln m exceeds DEEP, F counts relative to it, so that one huge loss cannot drown the other
+    states' equations.
+    """
+    errors, largest, deepest = search.basis[0], 0.0, 0.0
+    for x in range(errors.size):
+        errors[x] = search.trial[x] - log_mass[x]
+        largest, deepest = max(largest, abs(errors[x])), max(deepest, -log_mass[x])
+    if any_lane(deepest > DEEP):
+        largest = 0.0
+        for x in short_range(0, errors.size):
+            largest = max(largest, abs(errors[x]) / max(1.0, -log_mass[x] / DEEP))
+    for x in short_range(0, errors.size if any_lane(scaled) else 0):
+        errors[x] /= search.units[x]
+    norm = math.sqrt(dot(errors, errors))
+    return where(norm < math.inf, largest, math.inf), norm, deepest > DEEP
+
+
+@inlined
+def _choose_units(search: Search, log_mass: Floats, anew: bool, as_before: bool) -> float:
+    """Units in which no |u| exceeds DEEP. Puts F in them in `basis[0]`, and returns its norm."""
+    u, units, errors = search.u, search.units, search.basis[0]
+    for x in short_range(0, u.size):
+        fitting = max(1.0, max(abs(u[x]), -log_mass[x]) / DEEP)
+        units[x] = where(anew, fitting, where(as_before, units[x], 1.0))
+        errors[x] = (u[x] - log_mass[x]) / units[x]
+    return math.sqrt(dot(errors, errors))
+
+
+@inlined
+def _find_step(
+    net: Network,
+    sets: RowSets | None,
+    work: Work,
+    search: Search,
+    scaled: bool,
+    forcing: float,
+    wanted: bool,
+) -> None:
+    """Solve F′·step = −F by GMRES, until the residual is `forcing`·‖F‖, in the `wanted` lanes."""
+    basis, units, spare = search.basis, search.units, search.spare
+    rare, n_scaled = prepare_products(work), units.size if scaled else 0
+    size, left = 0, start_basis(basis, search.small, wanted)
+    goal = forcing * left
+    while any_lane(left > goal) and size + 1 < len(basis) and not interrupt_pending():
+        change, image = spare if scaled else basis[size], basis[size + 1]
+        for x in short_range(0, n_scaled):
+            change[x] = basis[size, x] * units[x]
+        if sets is not None:
+            derivative_triples(net, change, work, image)
+        if sets is None:
+            derivative_known(net, change, work, rare, image)
+        for x in short_range(0, n_scaled):
+            image[x] /= units[x]
+        left, size = extend_basis(basis, search.small, size, goal), size + 1
+    write_solution(basis, search.small, size, spare)
+    for x in range(spare.size):
+        search.step[x] = where(wanted, -spare[x] * (units[x] if scaled else 1.0), search.step[x])
+
+
+@inlined
+def _take(source: Floats, wanted: bool, target: Floats) -> None:
+    for k in range(target.size):
+        target[k] = where(wanted, source[k], target[k])
+
+
+@inlined
+def _cold_start(net: Network, work: Work, u: Floats) -> None:
+    """ln m of the uniform policy, moved toward even masses, as the regularizer will move it."""
+    for x in range(u.size):
+        first, last = net.first_pair[x], net.first_pair[x + 1]
+        for i in short_range(first, last):
+            work.policy[i] = 1 / (last - first)
+    flow_forward(net, work.policy, work.log_policy, work.mass, u, work.flow, work.share)
+    for h in range(1, net.layers.size - 1):
+        even = -logarithm(1.0 * (net.layers[h + 1] - net.layers[h]))
+        for x in short_range(net.layers[h], net.layers[h + 1]):
+            u[x] += min(_EVENING * (even - u[x]), _MOST_EVENING)
+
+
+@inlined
+def _remove_potential(
+    net: Network, cost: Floats, wanted: bool, potential: Floats, out: Floats
+) -> None:
+    """out = Q* − V* and potential = V* in the `wanted` lanes, and else the cost and 0."""
+    regret_of_actions(net, cost, potential, out)
+    for i in short_range(0, cost.size):
+        out[i] = where(wanted, out[i], cost[i])
+    for x in short_range(0, potential.size):
+        potential[x] = where(wanted, potential[x], 0.0)
+
+
+@inlined
+def _read_answer(exponents: Floats, work: Work, log_policy: Floats, values: Floats) -> None:
+    """ln π, which a single power keeps only where π is tiny, and v added to the potential."""
+    copy(work.log_policy, log_policy)
+    for i in range(log_policy.size if exponents.size == 1 and exponents[0] != 0.0 else 0):
         log_policy[i] = where(work.policy[i] < TINY, log_policy[i], logarithm(work.policy[i]))
-    for x in range(n_states):
-        values[x] = work.values[x] + potential[x]
-    return log_policy, values, work.log_rows, trial, miss, whole(steps)
+    for x in range(values.size):
+        values[x] += work.values[x]

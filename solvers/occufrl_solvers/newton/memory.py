@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from occufrl.jit.compiling import leaf, pasted
-from occufrl.jit.lanes import carved, room
+from occufrl.jit.lanes import carved, room, tail
 from occufrl.passes.layered import repeats
 from occufrl.passes.rows import CLIPPED
 from occufrl.solving import Floats, Integers, Network
 
-_BY_PAIR, _BY_STATE, _OWN = 7, 8, 6
+_BY_PAIR, _BY_STATE = 8, 14
 # Beyond this many transitions, a folded network's shares are worked out anew for each product.
 _MOST_SHARES = 4_000_000
 
@@ -41,6 +41,20 @@ class Work(NamedTuple):
     group: Integers
 
 
+class Search(NamedTuple):
+    """The arrays of Newton's method itself."""
+
+    u: Floats
+    trial: Floats  # u + length·step
+    step: Floats
+    level: Floats  # `Work.level` before the last sweep
+    units: Floats  # of u and F, once some state is deep
+    spare: Floats
+    cost: Floats  # on the pairs, if the given one is changed
+    basis: Floats  # of GMRES, with its `small` matrix
+    small: Floats
+
+
 @leaf
 def _counts(net: Network) -> tuple[int, int, int, int]:
     """The numbers of pairs, states, shares and Krylov vectors."""
@@ -55,24 +69,26 @@ def _counts(net: Network) -> tuple[int, int, int, int]:
 @leaf
 def memory_needed(net: Network, n_terms: int) -> int:
     n_pairs, n_states, n_shares, n_vectors = _counts(net)
-    by_state = (_BY_STATE + _OWN + n_vectors) * n_states
+    by_state = (_BY_STATE + n_vectors) * n_states
     return _BY_PAIR * n_pairs + by_state + (n_vectors + 2) * n_vectors + 2 * n_terms + n_shares
 
 
 @pasted
-def lay_out(
-    net: Network, memory: Floats, n_terms: int, n_triples: int
-) -> tuple[Work, Floats, Floats, Floats]:
-    """The passes' arrays, six vectors on the states, the Krylov basis, and GMRES's small matrix."""
+def lay_out(net: Network, memory: Floats, n_terms: int, n_triples: int) -> tuple[Work, Search]:
     n_pairs, n_states, n_shares, n_vectors = _counts(net)
     small = carved(memory, 0, n_vectors + 2, n_vectors)
     pair = carved(memory, small.size, _BY_PAIR, n_pairs)
-    state = carved(memory, small.size + pair.size, _BY_STATE + _OWN + n_vectors, n_states)
-    rest, triple = memory[small.size + pair.size + state.size :], room(memory, 3, n_triples)
+    state = carved(memory, small.size + pair.size, _BY_STATE, n_states)
+    basis = carved(memory, small.size + pair.size + state.size, n_vectors, n_states)
+    rest = tail(memory, small.size + pair.size + state.size + basis.size)
+    triple = room(memory, 3, n_triples)
     work = Work(
         pair[0], pair[1], pair[2], pair[3], pair[4], pair[5], pair[6],
         state[0], state[1], state[2], state[3], state[4], state[5], state[6], state[7],
         rest[: 2 * n_terms], rest[2 * n_terms : 2 * n_terms + n_shares],
         triple[0], triple[1], triple[2], np.full(n_triples, CLIPPED, np.int8),
     )  # fmt: skip
-    return work, state[_BY_STATE : _BY_STATE + _OWN], state[_BY_STATE + _OWN :], small
+    search = Search(
+        state[8], state[9], state[10], state[11], state[12], state[13], pair[7], basis, small
+    )
+    return work, search

@@ -28,7 +28,7 @@ from occufrl_solvers.newton.states import power_layer, softmin_layer, sum_layer
 _sum_layer = for_floats_only(sum_layer)
 
 
-@inlined
+@leaf
 def sweep_known(
     net: Network,
     cost: Floats,
@@ -154,7 +154,7 @@ def prepare_products(work: Work) -> bool:
     return rare
 
 
-@inlined
+@leaf
 def derivative_known(net: Network, du: Floats, work: Work, rare: bool, out: Floats) -> None:
     """out = du − d ln m. Backward, dv = (du + Σ π s dQ) / Σ π s; forward, dm(x′) = Σ P dq.
 
