@@ -1,7 +1,9 @@
 """A solver's step as one kernel, which compiled code can call, for one problem or in lanes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,6 +27,7 @@ _LEAST_LANES = 4
 _COMPILING_LANES, SAVED_BY_LANES = 12.0, 1e-7
 # What each kernel would have saved this process so far, as a share of its time to compile.
 _forgone: defaultdict[Hashable, float] = defaultdict(float)
+_eager = ContextVar("eager", default=False)
 
 
 class Solutions(NamedTuple):
@@ -115,9 +118,19 @@ def repays(
     """
     from occufrl.learners.kernels.calling import is_compiled
 
-    wanted = _forgone[key] + in_all >= 1 or is_compiled(kernel, *arguments())
+    wanted = _eager.get() or _forgone[key] + in_all >= 1 or is_compiled(kernel, *arguments())
     _forgone[key] += 1.0 if wanted else now
     return wanted
+
+
+@contextmanager
+def compiling_everything() -> Iterator[None]:
+    """Within this, even a short job compiles the kernels that only a long one repays."""
+    token = _eager.set(True)
+    try:
+        yield
+    finally:
+        _eager.reset(token)
 
 
 def filled(count: int, width: int) -> list[int]:

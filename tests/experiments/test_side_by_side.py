@@ -1,7 +1,5 @@
 """Runs that share vector lanes have the bits of runs played alone."""
 
-from collections import defaultdict
-
 import numpy as np
 import pytest
 
@@ -16,11 +14,11 @@ ENV = oc.load("riverswim", horizon=8)
 @pytest.fixture
 def widths(monkeypatch):
     seen, play = [], rollout._play
-    monkeypatch.setattr(compiled_step, "_forgone", defaultdict(lambda: 1.0))
     monkeypatch.setattr(
         rollout, "_play", lambda jobs, width: seen.append(len(jobs)) or play(jobs, width)
     )
-    return seen
+    with compiled_step.compiling_everything():
+        yield seen
 
 
 def assert_as_alone(results, episodes, **options):

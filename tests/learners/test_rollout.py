@@ -19,9 +19,9 @@ UNKNOWN = {"transitions": "unknown"}
 def rolled(monkeypatch):
     """The episodes of each rollout, in a process that has compiled whatever it is asked for."""
     counts, play = [], rollout._play
-    monkeypatch.setattr(compiled_step, "_forgone", defaultdict(lambda: 1.0))
     monkeypatch.setattr(rollout, "_play", lambda *job: counts.append(play(*job)) or counts[-1])
-    return counts
+    with compiled_step.compiling_everything():
+        yield counts
 
 
 def simulation(learner, env=RIVER, episodes=300):
@@ -101,7 +101,10 @@ def test_a_subclass_or_a_wrapped_update_takes_the_general_path():
     assert simulation(wrapped).rollout is simulation(own).rollout is None
 
 
-def test_with_an_empty_cache_only_a_long_job_or_many_short_ones_compile(rolled, monkeypatch):
+def test_with_an_empty_cache_only_a_long_job_or_many_short_ones_compile(monkeypatch):
+    rolled, play = [], rollout._play
+    monkeypatch.setattr(rollout, "_play", lambda *job: rolled.append(job) or play(*job))
+
     def compiles(episodes):
         rolled.clear()
         simulation(oc.make_learner("ftrl", RIVER.mdp), episodes=episodes).play_block()

@@ -1,5 +1,3 @@
-from collections import defaultdict
-
 import numpy as np
 import pytest
 
@@ -29,11 +27,11 @@ def test_lanes_give_the_bits_of_single_steps_whatever_runs_beside(name, regulari
     )
     tables = rng.random((20, *polytope.layout.shape)) * sizes[:, None, None]
     in_lanes, solve = [], many._in_lanes
-    monkeypatch.setattr(compiled_step, "_forgone", defaultdict(lambda: 1.0))
     monkeypatch.setattr(
         many, "_in_lanes", lambda *given: in_lanes.append(solve(*given)) or in_lanes[-1]
     )
-    steps = oc.solve_many(polytope, tables, eta=1.0, regularizer=regularizer)
+    with compiled_step.compiling_everything():
+        steps = oc.solve_many(polytope, tables, eta=1.0, regularizer=regularizer)
     assert [len(group) for group in in_lanes] == [8, 8, 4]
     assert sum(step is not None for group in in_lanes for step in group) >= 14
     assert_same_bits(steps, polytope, tables, eta=1.0, regularizer=regularizer)
