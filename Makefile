@@ -5,8 +5,6 @@ NEWEST_PYTHON ?= 3.14
 TESTS ?= -n 2
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
-KERNELS := $(wildcard occufrl/kernels/*.py) \
-	$(shell grep -rlE '^@(kernel|leaf|inlined|pasted)' solvers occufrl --include='*.py')
 
 # PyTorch and JAX are large, so they get an environment of their own. On Linux, some releases of
 # PyTorch bring gigabytes of CUDA, so the release is fixed.
@@ -24,24 +22,29 @@ $(ONE_THREAD) NUMBA_CACHE_DIR=$(abspath $(VERSIONS)/$(1))/numba \
 	PATH=$(abspath $(VERSIONS)/$(1))/bin:"$$PATH" pytest -q $(TESTS)
 endef
 
-.PHONY: demo test test-autodiff bench-autodiff test-versions test-lowest test-newest lint docs bench clean
+.PHONY: demo test test-autodiff bench-autodiff bench-peers test-versions test-lowest test-newest lint docs bench clean
 
-demo: .venv/installed .venv/kernels
+demo: .venv/installed
 	$(BIN)/occufrl compare riverswim --adversary corrupted --episodes 1000 --seeds 8 --jobs 2 \
-		--learner ada-ftrl --learner ada-ftrl:transitions=unknown \
+		--learner anytime-ftrl --learner anytime-ftrl:transitions=unknown \
 		--learner ftrl --learner psrl --learner ucbvi
 
 # Each worker starts on its own half of the order in tests/conftest.py.
-test: .venv/installed-dev .venv/kernels
+test: .venv/installed-dev
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist worksteal
 
-test-autodiff: $(AUTODIFF)/installed .venv/kernels
+test-autodiff: $(AUTODIFF)/installed
 	$(ONE_THREAD) PATH=$(abspath $(AUTODIFF))/bin:"$$PATH" pytest -q tests/autodiff \
 		tests/project/test_notebooks.py -m autodiff
 
-bench-autodiff: $(AUTODIFF)/installed .venv/kernels
+bench-autodiff: $(AUTODIFF)/installed
 	$(AUTODIFF)/bin/python -m pip install --quiet cvxpylayers
 	$(ONE_THREAD) $(AUTODIFF)/bin/python benchmarks/layer_beside_cvxpylayers.py
+
+# MFGLib needs PyTorch, which this environment has in its CPU build.
+bench-peers: $(AUTODIFF)/installed
+	$(AUTODIFF)/bin/python -m pip install --quiet mfglib==0.3.0
+	$(ONE_THREAD) $(AUTODIFF)/bin/python benchmarks/crowd_beside_mfglib.py
 
 test-versions: test-lowest test-newest
 
@@ -62,7 +65,7 @@ docs: .venv/installed-docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . site/html
 	@echo "Open site/html/index.html"
 
-bench: .venv/installed-dev .venv/kernels
+bench: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet qoco
 	for script in benchmarks/bench_*.py; do $(ONE_THREAD) $(BIN)/python $$script || exit 1; done
 
@@ -92,9 +95,4 @@ $(AUTODIFF)/installed: pyproject.toml | $(BIN)/python
 
 .venv/uv: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
-	touch $@
-
-# Numba does not notice that a cached kernel calls one that was edited in another file.
-.venv/kernels: $(KERNELS) | $(BIN)/python
-	find occufrl solvers -name '*.nb[ic]' -delete
 	touch $@

@@ -138,7 +138,7 @@ def _of_same_shape(name: str, step: Step, polytope: Domain) -> Step:
 
 def _same_pairs(step: Step, polytope: Polytope) -> bool:
     theirs, ours = step.polytope._folded, polytope._folded
-    return theirs is ours or np.array_equal(theirs.pairs, ours.pairs)
+    return theirs.pairs is ours.pairs or np.array_equal(theirs.pairs, ours.pairs)
 
 
 def _log_table(previous: ArrayLike, geometry: Geometry, on_triples: bool) -> Floats:
@@ -163,7 +163,8 @@ def _log_step(previous: Step, geometry: Geometry, on_triples: bool, policy_only:
     if policy_only:  # a state without mass still has a policy
         point = point._replace(log_mass=np.zeros(len(point.log_mass)))
     log_z = earlier.log_coordinates(point)
-    if earlier.folded is not geometry.folded:
+    old, new = earlier.folded, geometry.folded
+    if old.pairs is not new.pairs or old.out_state is not new.out_state:
         theirs, ours = earlier.keys(), geometry.keys()
         places = np.searchsorted(theirs, ours).clip(max=len(theirs) - 1)
         log_z = np.where(theirs[places] == ours, log_z[places], -np.inf)

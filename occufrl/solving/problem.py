@@ -11,8 +11,8 @@ from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.points import Answer, Point
 from occufrl.regularizers import Regularizer
 from occufrl.solving.budget import Budgets
+from occufrl.solving.compiled_step import CompiledStep
 from occufrl.solving.smooth import SmoothTerm
-from occufrl.solving.streaks import FastPath
 
 __all__ = ["Answer", "Criterion", "CvxpyConstraint", "Problem", "Solver"]
 
@@ -132,8 +132,8 @@ class Solver(ABC):
         """Why the solver cannot take the problem, as the end of "it cannot take ...", or None."""
         return None
 
-    def _fast_path(self, problem: Problem) -> FastPath | None:
-        """A function that chains many episodes' steps of this kind, with the bits of `solve`."""
+    def _fast_path(self, problem: Problem) -> CompiledStep | None:
+        """Its step for problems of this kind as one kernel, with the bits of `solve`."""
         return None
 
     @abstractmethod

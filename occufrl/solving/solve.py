@@ -15,12 +15,12 @@ from occufrl.solving.advice import advise
 from occufrl.solving.budget import Budget
 from occufrl.solving.certificate import certify, has_residual
 from occufrl.solving.certificate import objective as objective_value
+from occufrl.solving.compiled_step import CompiledStep
 from occufrl.solving.posing import pose
 from occufrl.solving.problem import Criterion, CvxpyConstraint, Problem, Solver
 from occufrl.solving.registry import AUTO_ORDER, as_solver
 from occufrl.solving.smooth import Objective
 from occufrl.solving.step import Step
-from occufrl.solving.streaks import FastPath
 
 _DOUBTFUL = 1e-4
 _ROUNDED = (
@@ -80,7 +80,7 @@ def solve(
     return step if problem.polytope is polytope else step._within(polytope)
 
 
-def fast_path(problem: Problem, solver: Solver | str) -> FastPath | None:
+def fast_path(problem: Problem, solver: Solver | str) -> CompiledStep | None:
     """The fast path of the solver that `solve` would try first, if it has one."""
     first = as_solver(AUTO_ORDER[0] if solver == "auto" else solver)
     return None if _obstacle(first, problem) else first._fast_path(problem)
