@@ -1,65 +1,155 @@
 """Following, evaluating and improving policies on a network with cycles."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from occufrl._inputs import Floats, Integers, frozen
+from occufrl._inputs import Booleans, Floats, Integers, frozen
 from occufrl.errors import InputError, SolverError
-from occufrl.models import elimination
+from occufrl.models import elimination, ending
 from occufrl.passes.forms import Flat, Network
 
-_RESTART = 40
-# Elimination takes a guess of ln m within 299 either way, and one path gives only a lower bound.
-_HEADROOM = 280.0
-_MAX_IMPROVEMENTS = 10_000
+MAX_IMPROVEMENTS = 10_000
+_MAX_RESCALINGS = 40
+# An iteration's error is its residual times the steps before a visit, which must be fewer.
+_MOST_STEPS = 1e6
+
+
+class Graph:
+    """Which states lead to which. The order of elimination is found once, for every policy."""
+
+    def __init__(self, net: Network) -> None:
+        self.start, self.heads = frozen(net.out_start[net.first_pair]), net.out_state
+        self.operations, self.methods = elimination.effort(self.start, self.heads)
+        self._net = net
+
+    @cached_property
+    def pattern(self) -> Flat:
+        return elimination.pattern(self.start, self.heads)
+
+    @cached_property
+    def sources(self) -> Integers:
+        """The pair that each transition leaves."""
+        return self._net.sources()
+
+    @cached_property
+    def entering(self) -> tuple[Integers, Integers]:
+        """The states that each transition leaves and enters, in the order of `in_pair`."""
+        net = self._net
+        heads = np.arange(net.n_states).repeat(np.diff(net.in_start))
+        return frozen(net.owner[net.in_pair]), heads
 
 
 class Chains:
-    """The linear algebra of one network. The order of elimination is found once."""
+    """The linear algebra of one network. Episodes end after a pair with the chance `exits`."""
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
-        backward = frozen(network.out_start[network.first_pair]), network.out_state
-        self._rows = backward, (network.in_start, frozen(network.owner[network.in_pair]))
-        #: Whether to eliminate, for each method in the order in which to try them.
-        self.methods = elimination.methods(*backward)
-        self._patterns: dict[bool, tuple[Flat, Flat]] = {}
+    def __init__(self, network: Network, exits: Floats, graph: Graph | None = None) -> None:
+        self.network, self.arrays, self.exits = network, tuple(network), frozen(exits)
+        self.graph = graph or Graph(network)
 
-    def room(self, *, forward: bool, direct: bool) -> Flat:
-        """A new `Chain`, for masses or for values."""
-        if direct not in self._patterns:
-            self._patterns[direct] = elimination.patterns(*self._rows, direct=direct)
-        n, size = self.network.n_states, 1 if direct else _RESTART
-        pattern = self._patterns[direct][forward]
-        weight, factors = np.empty(len(pattern[0])), np.empty(n + 2 * len(pattern[3]) + 1)
-        krylov = np.empty((size + 1, n)), np.empty((size + 3, size + 1))
-        return (*self._rows[forward], *pattern, weight, factors, *krylov)
-
-    def __reduce__(self) -> tuple[type, tuple[Network]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         # Copies of read-only arrays are writable, for which Numba would compile again.
-        return Chains, (self.network,)
+        return Chains, (self.network, self.exits)
 
-    def guess_masses(self, log_policy: Floats, *, direct: bool) -> Floats:
-        """A start for `settle_masses`, from one path to each state."""
+    @staticmethod
+    def of(
+        kernel: sparse.csr_array, usable: Booleans, initial: Floats, discount: float
+    ) -> "Chains":
+        """For the episodes that end on leaving the usable pairs' states, or by the discount."""
+        return Chains.on(ending.cyclic_network(kernel, usable, initial, discount), kernel, discount)
+
+    @staticmethod
+    def on(network: Network, kernel: sparse.csr_array, discount: float) -> "Chains":
+        """For a network that was made from this kernel."""
+        outside = np.ones(kernel.shape[1])
+        outside[network.pairs // (kernel.shape[0] // kernel.shape[1])] = 0
+        return Chains(network, 1 - discount + discount * (kernel @ outside)[network.pairs])
+
+    def cut_at(self, states: Integers, initial: Floats) -> "Chains":
+        """For the episodes from `initial` that also end on entering one of these states."""
+        net, graph, going = self.network, self.graph, np.ones(len(initial))
+        going[states] = 0
+        onward = net.out_probability * going.take(net.out_state)
+        network = net._replace(
+            initial=frozen(initial.copy()),
+            out_probability=frozen(onward),
+            in_probability=frozen(net.in_probability * going.take(graph.entering[1])),
+        )
+        stopped = np.bincount(graph.sources, net.out_probability - onward, net.n_pairs)
+        return Chains(network, self.exits + stopped, graph)
+
+    @cached_property
+    def kernel(self) -> sparse.csr_array:
+        """γP, of shape (n_pairs, n_states)."""
+        return self.network.kernel()
+
+    @cached_property
+    def without_loops(self) -> tuple[Network, Floats]:
+        """The network with 0 for each self loop, and the chance that each pair leaves its state."""
+        net, sources = self.network, self.graph.sources
+        onward = net.out_probability * (net.owner.take(sources) != net.out_state)
+        inward = net.in_probability * np.not_equal(*self.graph.entering)
+        leaving = self.exits + np.bincount(sources, onward, net.n_pairs)
+        return net._replace(out_probability=frozen(onward), in_probability=frozen(inward)), leaving
+
+    def value_drops(self, values: Floats) -> Floats:
+        """v(x) − Σ P(x′|x,a) v(x′)."""
         from occufrl.passes import cycles
 
-        least = cycles.trace_paths(tuple(self.network), log_policy)
-        return np.minimum(least + _HEADROOM, 0.0) if direct else least
+        return cycles.value_drops(self.arrays, self.exits, values)
 
-    def log_masses(self, log_policy: Floats) -> Floats | None:
-        """ln Σ_a q(x,a), exact however small, or None if the policy circles for ever."""
+    def log_masses(self, log_policy: Floats, guess: Floats | None = None) -> Floats | None:
+        """ln Σ_a q(x,a), exact however small, or None if the policy circles for ever.
+
+        A `guess` of it can only save time.
+        """
         from occufrl.passes import cycles
 
-        arrays = tuple(self.network)
-        for direct in self.methods:
-            log_mass = self.guess_masses(log_policy, direct=direct)
-            room = self.room(forward=True, direct=direct)
-            if cycles.settle_masses(arrays, room, log_policy, log_mass, 0.0)[1]:
+        for direct in self.graph.methods:
+            log_mass = cycles.trace_paths(self.arrays, log_policy)
+            if not direct:
+                if self._iterate_masses(log_policy, log_mass, guess):
+                    return log_mass
+                continue
+            given = self.arrays, self.graph.pattern, self.exits, log_policy, log_mass
+            if cycles.eliminate_masses(*given) or cycles.eliminate_log_masses(*given):
                 return log_mass
         return None
+
+    def _iterate_masses(self, log_policy: Floats, log_mass: Floats, guess: Floats | None) -> bool:
+        """Improve `log_mass`. The unknown is m over its last estimate, which cannot underflow."""
+        from occufrl.numerics.gauss_seidel import iterate
+        from occufrl.passes import cycles
+
+        (net, leaving), (tails, heads) = self.without_loops, self.graph.entering
+        reached, ones = log_mass > -np.inf, np.ones(net.n_states)
+        diagonal = np.where(reached, np.bincount(net.owner, np.exp(log_policy) * leaving), 1.0)
+        traced = log_mass.copy()
+        for attempt in range(guess is None, _MAX_RESCALINGS if diagonal.all() else 0):
+            if attempt < 2:
+                log_mass[:] = (
+                    traced if attempt else np.where(reached, np.fmax(guess, traced), traced)
+                )
+            if attempt:
+                cycles.sweep_in_logs(self.arrays, log_policy, log_mass)
+            scale = np.where(reached, log_mass, np.inf)
+            shares = log_mass.take(tails) + log_policy.take(net.in_pair) - scale.take(heads)
+            weights = net.in_probability * np.exp(np.minimum(shares, 300.0))
+            matrix, ratio = (net.in_start, tails, weights, diagonal), ones.copy()
+            start = np.where(reached, net.initial * np.exp(np.minimum(-scale, 300.0)), 1.0)
+            solved = iterate(matrix, start, ones, 0.0, ratio)
+            log_mass += np.log(
+                ratio, where=(ratio > 1e-6) & (ratio < 1e100), out=np.zeros(len(ones))
+            )
+            if solved and ratio.min() > 1 / 30 and ratio.max() < 30:
+                if self.exits.min() * _MOST_STEPS > 1:
+                    return True
+                steps = ones.copy()
+                return iterate(matrix, diagonal, ones, 1e-3, steps) and steps.max() < _MOST_STEPS
+        return False
 
     def evaluate(
         self, policy: Floats, losses: Floats, unit: Floats | None = None
@@ -68,56 +158,66 @@ class Chains:
 
         `unit` is what each state's error in V counts against, if the solve iterates.
         """
+        if (values := self.values(policy, losses, unit)) is None:
+            return None
+        return values, losses + (self.kernel @ values.T).T
+
+    def values(self, policy: Floats, losses: Floats, unit: Floats | None = None) -> Floats | None:
+        """The V of `evaluate`."""
         from occufrl.passes import cycles
 
-        unit = np.ones(self.network.n_states) if unit is None else unit
-        for direct in self.methods:
-            room = self.room(forward=False, direct=direct)
-            *found, solved = cycles.evaluate_chain(tuple(self.network), room, policy, losses, unit)
-            if solved:
-                return found[0], found[1]
+        for direct in self.graph.methods:
+            values = np.array([np.bincount(self.network.owner, policy * row) for row in losses])
+            if direct:
+                given = self.arrays, self.graph.pattern, self.exits, policy, values
+                solved = cycles.eliminate_values(*given)
+            else:
+                solved = self._iterate_values(policy, values, unit)
+            if solved and np.isfinite(values).all():
+                return values
         return None
+
+    def _iterate_values(self, policy: Floats, values: Floats, unit: Floats | None) -> bool:
+        from occufrl.numerics.gauss_seidel import iterate
+
+        (net, leaving), graph = self.without_loops, self.graph
+        weights = policy.take(graph.sources) * net.out_probability
+        matrix = graph.start, graph.heads, weights, np.bincount(net.owner, policy * leaving)
+        unit = np.ones(net.n_states) if unit is None else unit
+        return all(iterate(matrix, row.copy(), unit, 0.0, row) for row in values)
 
     def plan(self, loss: Floats) -> tuple[Floats, Floats] | None:
         """V* and a policy that has it, by policy iteration. None if a cycle has a negative loss."""
-        from occufrl.passes import cycles
-
-        choice, losses = self._way_out.copy(), np.array([loss, np.abs(loss)])
-        for _ in range(_MAX_IMPROVEMENTS):
+        choice, losses = self.way_out.copy(), np.array([loss, np.abs(loss)])
+        for _ in range(MAX_IMPROVEMENTS):
             policy = np.zeros(self.network.n_pairs)
             policy[choice] = 1
-            if (found := self.evaluate(policy, losses)) is None:
+            if (found := self.values(policy, losses)) is None:
                 return None
-            values, sizes = found[0]
-            if not self.methods[0]:
-                sizes = sizes + sizes.mean()  # an iteration's error is spread over all states
-            if not cycles.improve(tuple(self.network), loss, sizes, values.copy(), choice):
-                return values, policy
-        raise SolverError(f"policy iteration did not settle in {_MAX_IMPROVEMENTS} rounds")
+            if not self._improve(loss, found[0], found[1], choice):
+                return found[0], policy
+        raise SolverError(f"policy iteration did not settle in {MAX_IMPROVEMENTS} rounds")
+
+    def _improve(self, loss: Floats, values: Floats, sizes: Floats, choice: Integers) -> bool:
+        from occufrl.passes import cycles
+
+        if not self.graph.methods[0]:
+            sizes = sizes + sizes.mean()  # an iteration's error is spread over all states
+        return cycles.improve(self.arrays, loss, sizes, values.copy(), choice)
 
     @cached_property
-    def kernel(self) -> sparse.csr_array:
-        """γP, of shape (n_pairs, n_states)."""
-        return self.network.kernel()
-
-    @cached_property
-    def exits(self) -> Floats:
-        """The probability that the episode ends after each pair."""
-        exits = 1 - self.kernel @ np.ones(self.network.n_states)
-        return np.where(exits > 1e-14, exits, 0.0)
-
-    @cached_property
-    def _way_out(self) -> Integers:
+    def way_out(self) -> Integers:
         """A pair for each state, such that episodes end: the likeliest way to the end."""
         net = self.network
-        n, ends = net.n_states, np.flatnonzero(self.exits)
+        n, ends = net.n_states, np.flatnonzero(self.exits > 1e-14)
         if len(ends) == net.n_pairs:
             return net.first_pair[:-1].astype(np.int64)
         pairs, root = n + np.arange(net.n_pairs), n + net.n_pairs
         tails = np.concatenate([net.out_state, pairs, np.full(len(ends), root)])
         heads = np.concatenate([n + net.sources(), net.owner, n + ends])
         chances = np.concatenate([net.out_probability, np.ones(net.n_pairs), self.exits[ends]])
-        back = sparse.csr_matrix((1e-3 - np.log(chances), (tails, heads)), (root + 1, root + 1))
+        edges = 1e-3 - np.log(chances[chances > 0]), (tails[chances > 0], heads[chances > 0])
+        back = sparse.csr_matrix(edges, (root + 1, root + 1))
         before = csgraph.dijkstra(back, indices=root, return_predecessors=True)[1]
         if before[:n].min() < 0:
             raise InputError(

@@ -17,6 +17,8 @@ def to_networkx(mdp: StationaryMDP) -> nx.MultiDiGraph:
     if len(set(labels)) < mdp.n_states or None in labels:
         raise InputError("the states become nodes, so their labels must all differ and not be None")
     graph = nx.MultiDiGraph(actions=list(layout.action_labels), discount=mdp.discount)
+    if mdp.average:
+        graph.graph["average"] = True
     if mdp._max_length is not None:
         graph.graph["max_length"] = mdp._max_length
     for label, initial, goal in zip(labels, layout.initial, mdp.at_goal, strict=True):
@@ -27,7 +29,9 @@ def to_networkx(mdp: StationaryMDP) -> nx.MultiDiGraph:
     return add_transitions(graph, layout, mdp.kernel)
 
 
-def from_networkx(graph: nx.DiGraph, discount: float | None, goal: Any) -> StationaryMDP:
+def from_networkx(
+    graph: nx.DiGraph, discount: float | None, goal: Any, average: bool | None = None
+) -> StationaryMDP:
     if not isinstance(graph, nx.DiGraph) or not graph.number_of_edges():
         raise InputError("the graph must be a networkx DiGraph or MultiDiGraph with some edges")
     row_of = {node: row for row, node in enumerate(graph)}
@@ -48,12 +52,16 @@ def from_networkx(graph: nx.DiGraph, discount: float | None, goal: Any) -> Stati
     if not (initial := nx.get_node_attributes(graph, "initial")):
         raise InputError("give the start probabilities in the node attribute 'initial'")
     entries = chances, (rows, [row_of[target] for target in targets])
+    if average is None:
+        average = discount is None and goal is None and graph.graph.get("average", False)
+    own = graph.graph if discount is None and not average else {}
     return StationaryMDP(
         sparse.coo_array(entries, (available.size, len(row_of))),
         [initial.get(node, 0.0) for node in graph],
-        discount=graph.graph.get("discount") if discount is None else discount,
+        discount=own.get("discount", discount),
+        average=average,
         goal=[bool(ends) for _, ends in graph.nodes(data="goal")] if goal is None else goal,
-        max_length=graph.graph.get("max_length") if discount is None else None,
+        max_length=own.get("max_length"),
         available=available,
         state_labels=[state_label(graph, node) for node in graph],
         action_labels=named,

@@ -1,4 +1,9 @@
-"""Whether a chain's linear systems are worth factoring, and the pattern of their factors."""
+"""Whether a chain's linear systems are worth factoring, and the pattern of their factors.
+
+A chain is given by the `start` of each state's transitions, and the `column` that each enters.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -8,20 +13,26 @@ from occufrl._inputs import Integers
 from occufrl.models.network import _indices
 from occufrl.passes.forms import Flat
 
-Rows = tuple[Integers, Integers]  # the start of each state's transitions, and their other ends
-
 # In a banded order, which is quick to find and seldom better than the one used: elimination is the
 # first choice up to this many operations a transition, and the last resort up to this many in all.
-_CHEAP, _MOST_OPERATIONS = 400, 1e10
+_CHEAP, _MOST_OPERATIONS = 40, 5e10
 _MOST_ENTRIES = 20_000_000
 _SMALL = 40  # states, for which no order is worth finding
+#: For a kernel that can do without elimination.
+NO_PATTERN = (_indices(np.zeros(0, np.int64)),) * 8
 
 
-def methods(start: Integers, column: Integers) -> tuple[bool, ...]:
-    """True for elimination and False for iteration, in the order in which to try them."""
+class Effort(NamedTuple):
+    """What elimination takes, and the methods to try in turn: True for it, False to iterate."""
+
+    operations: float
+    methods: tuple[bool, ...]
+
+
+def effort(start: Integers, column: Integers) -> Effort:
     n = len(start) - 1
     if n <= _SMALL:
-        return (True,)
+        return Effort(n**3 / 3, (True,))
     links = _links(start, column)
     degree = np.diff(links.indptr)
     ordinary = degree <= 10 * np.median(degree) + 10
@@ -30,36 +41,26 @@ def methods(start: Integers, column: Integers) -> tuple[bool, ...]:
     rank = np.argsort(csgraph.reverse_cuthill_mckee(links, symmetric_mode=True))
     widths = rank - np.minimum.reduceat(rank[links.indices], links.indptr[:-1]) + n - len(rank)
     operations = float(widths @ widths.astype(float))
-    if operations > _MOST_OPERATIONS or widths.sum() > _MOST_ENTRIES:
-        return (False,)
     # A narrow band also means long paths, along which an iteration crawls.
-    cheap = operations <= _CHEAP * len(column) * max(1.0, n / (4 * widths.mean() + 1))
-    return (True,) if cheap else (False, True)
+    length = n / (2 * widths.mean() + 1)
+    if operations <= _CHEAP * len(column) * max(1.0, length) ** 2:
+        return Effort(operations, (True,))
+    feasible = operations <= _MOST_OPERATIONS and widths.sum() <= _MOST_ENTRIES
+    return Effort(operations, (False, True) if feasible else (False,))
 
 
-def patterns(backward: Rows, forward: Rows, *, direct: bool) -> tuple[Flat, Flat]:
-    """For each direction, the fields of a `Chain` from `slot` to `earlier`."""
-    n = len(backward[0]) - 1
-    ends = [(_row_of(start), column) for start, column in (backward, forward)]
-    if direct:
-        rank, by_column = _factors(*backward)
-        by_row = by_column.tocsr()
-        shared = [
-            rank,
-            by_column.indptr,
-            by_column.indices,
-            by_row.indptr,
-            by_row.data,
-            by_row.indices,
-        ]
-        keys = _row_of(by_column.indptr) * n + by_column.indices
-        slots = [_slots(rank[row], rank[column], keys, n) for row, column in ends]
-    else:
-        none, zeros = np.zeros(0, np.int64), np.zeros(n + 1, np.int64)
-        shared = [none, zeros, none, zeros, none, none]
-        slots = [np.where(row == column, row, n) for row, column in ends]
-    shared = [_indices(part) for part in shared]
-    return (_indices(slots[0]), *shared), (_indices(slots[1]), *shared)
+def pattern(start: Integers, column: Integers) -> Flat:
+    """The fields of a `Pattern`."""
+    n, (rank, lower) = len(start) - 1, _factors(start, column)
+    by_row, row, column = lower.tocsr(), rank[_row_of(start)], rank[column]
+    keys = _row_of(lower.indptr) * n + lower.indices
+    place = np.searchsorted(keys, np.minimum(row, column) * n + np.maximum(row, column))
+    slots = (
+        np.where(row == column, 2 * len(keys), place + len(keys) * upper)
+        for upper in (row < column, row > column)
+    )
+    rows = by_row.indptr, by_row.data, by_row.indices
+    return tuple(map(_indices, (rank, lower.indptr, lower.indices, *rows, *slots)))
 
 
 def _factors(start: Integers, column: Integers) -> tuple[Integers, sparse.csc_array]:
@@ -85,11 +86,6 @@ def _factors(start: Integers, column: Integers) -> tuple[Integers, sparse.csc_ar
     lower = sparse.csr_array((np.ones(len(earlier), bool), earlier, row_start), (n, n)).tocsc()
     lower.data = np.arange(len(earlier))
     return rank, lower
-
-
-def _slots(row: Integers, column: Integers, keys: Integers, n: int) -> Integers:
-    place = np.searchsorted(keys, np.minimum(row, column) * n + np.maximum(row, column))
-    return np.where(row == column, row, n + place + len(keys) * (row < column))
 
 
 def _links(start: Integers, column: Integers) -> sparse.csr_matrix:

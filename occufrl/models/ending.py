@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from occufrl._inputs import Booleans, Floats
+from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.models.layers import entry_rows
 from occufrl.models.network import _indices
 from occufrl.passes.forms import Network, read_only_network
@@ -21,23 +21,40 @@ def usable_pairs(
     while True:
         alive = goal | usable.any(axis=1)
         if must_end:
-            alive = _spread(kernel, usable, goal, backward=True)
+            alive = spread(kernel, usable, goal, backward=True)
         fewer = _avoiding(kernel, usable & alive[:, None], ~alive)
         if np.array_equal(fewer, usable):
             return usable
         usable = fewer
 
 
-def can_circle(kernel: sparse.csr_array, reachable: Booleans) -> bool:
-    """Whether some policy stays on these pairs for ever."""
-    return bool(_avoiding(kernel, reachable, reachable.sum(axis=1) == 0).any())
+def circling_pairs(kernel: sparse.csr_array, allowed: Booleans) -> Booleans:
+    """The pairs after which some policy stays on the allowed pairs for ever."""
+    return _avoiding(kernel, allowed, ~allowed.any(axis=1))
+
+
+def closed_classes(graph: sparse.csr_matrix) -> Integers:
+    """The number of the closed class in which each state lies, or −1 if it is transient."""
+    count, component = csgraph.connected_components(graph, connection="strong")
+    tails, heads = component[entry_rows(graph)], component[graph.indices]
+    closed = np.ones(count, dtype=bool)
+    closed[tails[tails != heads]] = False
+    return np.where(closed, np.cumsum(closed) - 1, -1)[component]
 
 
 def cyclic_network(
-    kernel: sparse.csr_array, usable: Booleans, initial: Floats, discount: float
+    kernel: sparse.csr_array,
+    usable: Booleans,
+    initial: Floats,
+    discount: float,
+    kept: Booleans | None = None,
 ) -> Network:
-    """One layer whose transitions, times γ, stay inside it. Those into a goal are left out."""
-    kept = _spread(kernel, usable, initial > 0, backward=False) & usable.any(axis=1)
+    """One layer whose transitions, times γ, stay inside it. Those into a goal are left out.
+
+    Its states are those `kept`, or else those that an episode can reach.
+    """
+    if kept is None:
+        kept = spread(kernel, usable, initial > 0) & usable.any(axis=1)
     pairs = np.flatnonzero(usable & kept[:, None])
     leaving = kernel[pairs][:, kept] * discount
     entering = leaving.tocsc()
@@ -63,17 +80,18 @@ def _avoiding(kernel: sparse.csr_array, allowed: Booleans, dead: Booleans) -> Bo
     return allowed
 
 
-def _spread(
-    kernel: sparse.csr_array, allowed: Booleans, seeds: Booleans, *, backward: bool
+def moves(kernel: sparse.csr_array, allowed: Booleans) -> sparse.csr_matrix:
+    """The graph on the states that has an edge wherever an allowed pair can lead."""
+    rows = entry_rows(kernel)
+    taken = allowed.ravel()[rows]
+    ends = rows[taken] // allowed.shape[1], kernel.indices[taken]
+    return sparse.csr_matrix((np.ones(len(ends[0])), ends), (len(allowed), len(allowed)))
+
+
+def spread(
+    kernel: sparse.csr_array, allowed: Booleans, seeds: Booleans, *, backward: bool = False
 ) -> Booleans:
     """The states that the seeds lead to along allowed pairs, or that lead to them."""
-    n, rows = len(seeds), entry_rows(kernel)
-    taken = allowed.ravel()[rows]
-    tails, heads = (rows[taken] // allowed.shape[1], kernel.indices[taken])[
-        :: -1 if backward else 1
-    ]
-    ends = np.append(tails, np.full(seeds.sum(), n)), np.append(heads, np.flatnonzero(seeds))
-    graph = sparse.csr_matrix((np.ones(len(ends[0])), ends), (n + 1, n + 1))
-    found = np.zeros(n + 1, dtype=bool)
-    found[csgraph.breadth_first_order(graph, n, return_predecessors=False)] = True
-    return found[:n]
+    graph = moves(kernel, allowed)
+    graph = graph.T if backward else graph
+    return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(seeds), min_only=True))

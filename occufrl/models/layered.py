@@ -261,7 +261,8 @@ MDP = LayeredMDP | StationaryMDP
 
 def require_any_mdp(mdp: object) -> MDP:
     if not isinstance(mdp, MDP):
-        raise InputError(f"mdp must be a LayeredMDP, such as env.mdp, not {type(mdp).__name__}")
+        usual = f"mdp must be a LayeredMDP, such as env.mdp, not {type(mdp).__name__}"
+        raise InputError(getattr(mdp, "_why_not_tabular", usual))
     return mdp
 
 

@@ -38,6 +38,7 @@ class Layout:
     has_cycles = False  # whether there is one layer, to which the transitions return
     discount = 1.0
     average = False  # whether the walk never ends, so that losses count per step
+    factored = False  # whether its model stores features and factors in place of a kernel
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The MDP without a horizon: discounted, or played until a goal."""
+"""The MDP without a horizon: discounted, played until a goal, or judged per step."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -12,10 +12,12 @@ from scipy import sparse
 from occufrl import _html, _inputs
 from occufrl._inputs import Booleans, Floats, frozen
 from occufrl.errors import InputError
+from occufrl.models import average as endless
 from occufrl.models import ending
 from occufrl.models import stationary_inputs as reading
 from occufrl.models.chains import Chains
 from occufrl.models.layout import Layout
+from occufrl.models.recurrence import EndlessChains
 from occufrl.passes.forms import Network, summing_matrix
 
 NEGATIVE_CYCLE = (
@@ -47,6 +49,9 @@ class StationaryLayout(Layout):
 class StationaryMDP:
     """An MDP whose episodes end at a goal, or with probability 1 − `discount` after each step.
 
+    With `average=True` the walk never ends: q is its stationary distribution, and losses count
+    per step.
+
     `transitions` is dense (S, A, S), or sparse (S · A, S) by row x·A + a, as `kernel` is. `goal`
     lists the labels of the goal states, at which nothing is played or lost. Without a discount,
     `max_length` bounds the expected number of steps. See docs/infinite-horizons.md.
@@ -68,6 +73,7 @@ class StationaryMDP:
         discount: float | None = None,
         goal: Iterable[Hashable] | Hashable | None = None,
         max_length: float | None = None,
+        average: bool = False,
         available: ArrayLike | None = None,
         state_labels: Iterable[Hashable] | None = None,
         action_labels: Iterable[Hashable] | None = None,
@@ -87,12 +93,16 @@ class StationaryMDP:
         at_goal = frozen(reading.read_goal(goal, layout))
         vars(self).update(
             kernel=reading.stochastic(kernel, layout, at_goal),
-            discount=reading.read_discount(discount, at_goal),
+            discount=reading.read_discount(discount, at_goal, average=average),
             at_goal=at_goal,
             _max_length=None if max_length is None else _inputs.positive("max_length", max_length),
             _dense=not sparse.issparse(transitions),
         )
         vars(layout).update(discount=self.discount, at_goal=at_goal)
+        if average:
+            vars(layout).update(average=True)
+        if max_length is not None and average:
+            raise InputError("with average=True the walk never ends, so give no max_length")
         if max_length is not None and self.discount < 1:
             raise InputError("max_length is for a model without a discount; use a Budget instead")
         if not layout.initial[~at_goal].any():
@@ -107,32 +117,46 @@ class StationaryMDP:
             )
 
     def _connect(self, layout: Layout, allowed: Booleans, problem: str) -> None:
-        usable = ending.usable_pairs(
-            self.kernel, allowed, self.at_goal, must_end=self.discount == 1
-        )
+        must_end = self.discount == 1 and not layout.average
+        usable = ending.usable_pairs(self.kernel, allowed, self.at_goal, must_end=must_end)
         for state in np.flatnonzero((layout.initial > 0) & ~usable.any(axis=1) & ~self.at_goal)[:1]:
             raise InputError(f"{problem} {layout.describe(int(state))}, where episodes can start")
-        network = ending.cyclic_network(self.kernel, usable, layout.initial, self.discount)
+        if layout.average:
+            network = endless.recurrent_network(self.kernel, usable, layout)
+        else:
+            network = ending.cyclic_network(self.kernel, usable, layout.initial, self.discount)
         vars(self).update(layout=layout, network=network, _usable=usable)
 
     def _restricted(self, layout: Layout, allowed: Booleans) -> "StationaryMDP":
         """The model with only the allowed actions, and the same bound on the length."""
         model = object.__new__(StationaryMDP)
-        kept = {name: vars(self)[name] for name in ("kernel", "discount", "at_goal", "_dense")}
-        vars(model).update(kept, _max_length=self.max_length)
+        kept = ("kernel", "discount", "at_goal", "_max_length", "_dense")
+        vars(model).update({name: vars(self)[name] for name in kept})
         model._connect(layout, allowed, "no policy avoids the actions of loss inf from")
-        if model.max_length is not None and model.max_length <= model._least_length:
+        for state in np.flatnonzero((model.reachable & ~self.reachable).any(axis=1))[:1]:
+            raise InputError(
+                f"the actions of loss inf keep the walk at {layout.describe(int(state))}, which is "
+                "transient in the model; make them unavailable in the model instead"
+            )
+        if self.max_length is None or self.max_length > model._least_length:
+            vars(model).update(max_length=self.max_length)
+        elif self._max_length is not None:
             raise InputError("the actions of loss inf leave no way to the goal within max_length")
         return model
 
     @classmethod
     def from_networkx(
-        cls, graph: Any, *, discount: float | None = None, goal: Any = None
+        cls,
+        graph: Any,
+        *,
+        discount: float | None = None,
+        goal: Any = None,
+        average: bool | None = None,
     ) -> "StationaryMDP":
         """Nodes are states; each edge has an `action` and a `probability`. Cycles are allowed."""
         from occufrl.models.cyclic_graphs import from_networkx
 
-        return from_networkx(graph, discount, goal)
+        return from_networkx(graph, discount, goal, average)
 
     def to_networkx(self) -> Any:
         """A `MultiDiGraph` from which `from_networkx` builds this model again."""
@@ -146,7 +170,7 @@ class StationaryMDP:
     def _facts(self) -> dict[str, Any]:
         goal = {"goal": _html.some(self.goal)} if self.goal else {}
         return {
-            "discount": self.discount,
+            **({"average": True} if self.average else {"discount": self.discount}),
             **goal,
             "states": self.n_states,
             "actions": _html.some(self.layout.action_labels),
@@ -156,15 +180,17 @@ class StationaryMDP:
 
     def _ending(self) -> str:
         """What ends an episode, in words."""
-        parts = [f"discount {self.discount:.10g}"] * (self.discount < 1)
+        parts = ["average reward"] * self.average
+        parts += [f"discount {self.discount:.10g}"] * (self.discount < 1)
         parts += [f"goal {_html.some(self.goal)}"] * bool(self.goal)
         if self.max_length is not None:
             parts.append(f"at most {self.max_length:g} steps on average")
         return ", ".join(parts)
 
     def __repr__(self) -> str:
+        ends = f"discount={self.discount:g}, goals={len(self.goal)}"
         return (
-            f"StationaryMDP(discount={self.discount:g}, goals={len(self.goal)}, "
+            f"StationaryMDP({'average=True' if self.average else ends}, "
             f"n_states={self.n_states}, n_actions={self.n_actions}, transitions={self.kernel.nnz})"
         )
 
@@ -192,6 +218,11 @@ class StationaryMDP:
         raise _NoHorizon(NEEDS_HORIZON)
 
     @property
+    def average(self) -> bool:
+        """Whether the walk never ends, so that losses count per step."""
+        return self.layout.average
+
+    @property
     def goal(self) -> list[Hashable]:
         """The labels of the goal states."""
         return [self.layout.state_labels[x] for x in np.flatnonzero(self.at_goal).tolist()]
@@ -204,7 +235,11 @@ class StationaryMDP:
 
     @cached_property
     def reachable(self) -> Booleans:
-        """Which pairs some policy visits. Without a discount, only policies that end count."""
+        """Which pairs some policy visits.
+
+        With a goal and no discount, only policies that end count. With `average`, only the pairs
+        of the closed class do.
+        """
         return frozen(np.isin(np.arange(self.kernel.shape[0]), self.network.pairs)).reshape(
             self.layout.shape
         )
@@ -222,40 +257,57 @@ class StationaryMDP:
         """The bound on the expected number of steps, or None if none is given or needed.
 
         Where a policy can circle for ever, the default is ten times the larger of the number of
-        reachable states and the least expected length.
+        reachable states and the least expected length. The default binds steps, and never plans.
         """
-        if self._max_length is not None or self.discount < 1:
+        if self._max_length is not None or self.discount < 1 or self.average:
             return self._max_length
-        if not ending.can_circle(self.kernel, self.reachable):
+        if not ending.circling_pairs(self.kernel, self.reachable).any():
             return None
-        return float(np.ceil(10 * max(self.network.n_states, self._least_length)))
+        return self._ample_length
 
     @cached_property
     def _chains(self) -> Chains:
-        return Chains(self.network)
+        if not self.average:
+            return Chains.on(self.network, self.kernel, self.discount)
+        inside = self.reachable.any(axis=1)
+        entry = endless.entry(self.kernel, self.uniform_policy, self.layout.initial, inside)
+        return EndlessChains(self.network, entry)
+
+    @cached_property
+    def _whole(self) -> EndlessChains:
+        """With `average`, the chains on all pairs, transient and unreachable ones included."""
+        layout, chains = self.layout, self._chains
+        if isinstance(chains, EndlessChains) and self.network.n_pairs == layout.available.sum():
+            return chains
+        network = ending.cyclic_network(self.kernel, layout.available, np.ones(self.n_states), 1.0)
+        return EndlessChains(network, layout.initial)
 
     @cached_property
     def _least_length(self) -> float:
-        return self._length(1.0)
-
-    @cached_property
-    def _longest(self) -> float:
-        """A bound on Σq over the polytope."""
-        return (
-            1 / (1 - self.discount) if self.discount < 1 else self.max_length or -self._length(-1)
-        )
-
-    def _length(self, sign: float) -> float:
-        if (found := self._chains.plan(np.full(self.network.n_pairs, float(sign)))) is None:
-            raise InputError("episodes can be too long to compute with; give a discount")
+        """The least Σq over the polytope."""
+        if not self.at_goal.any():
+            return 1.0 if self.average else 1 / (1 - self.discount)
+        if (found := self._chains.plan(np.ones(self.network.n_pairs))) is None:
+            raise InputError("episodes are too long to compute with; give a discount")
         return float(self.network.initial @ found[0])
 
+    @cached_property
+    def _ample_length(self) -> float:
+        """A Σq that only a policy which dawdles would exceed."""
+        if self.average or self.discount < 1:
+            return 1.0 if self.average else 1 / (1 - self.discount)
+        return float(np.ceil(10 * max(self.network.n_states, self._least_length)))
+
     def occupancy(self, policy: ArrayLike) -> Floats:
-        """q(x,a), the expected number of visits to (x,a) in an episode of the policy."""
-        net, table = self.network, np.zeros(self.layout.shape)
+        """q(x,a), the expected number of visits to (x,a) in an episode of the policy.
+
+        With `average`, it is the share of the steps in the long run, from the start.
+        """
+        chains = self._whole if self.average else self._chains
+        net, table = chains.network, np.zeros(self.layout.shape)
         choice = self.layout.as_policy(policy).take(net.pairs)
         with np.errstate(divide="ignore"):
-            log_mass = self._chains.log_masses(np.log(choice))
+            log_mass = chains.log_masses(np.log(choice))
         astray = np.bincount(net.owner, choice) < 1 - 1e-12
         if log_mass is None or np.isfinite(log_mass[astray]).any():
             raise InputError(_NEVER_ENDS)
@@ -265,9 +317,11 @@ class StationaryMDP:
     def values(self, policy: ArrayLike | None, losses: ArrayLike) -> Floats:
         """V(x), the expected loss from x on, and inf if the episode may never end.
 
-        A policy of None means the best one.
+        With `average`, it is the gain: the loss per step. A policy of None means the best one.
         """
         table = self.layout.as_table(losses)
+        if self.average:
+            return self._gain_and_bias(policy, table)[0]
         if policy is None:
             return self._best(self.kernel, vars(self)["_usable"], table)[0]
         chosen = self.layout.as_policy(policy)
@@ -278,24 +332,54 @@ class StationaryMDP:
         usable = ending.usable_pairs(chain, everywhere, self.at_goal, must_end=self.discount == 1)
         return self._best(chain, usable, (chosen * table).sum(axis=1), _NEVER_ENDS)[0]
 
+    def bias(self, policy: ArrayLike | None, losses: ArrayLike) -> Floats:
+        """With `average`, h(x): the expected sum of loss − gain over all the steps from x on."""
+        if not self.average:
+            raise InputError("only a model with average=True has a bias; use values")
+        return self._gain_and_bias(policy, self.layout.as_table(losses))[1]
+
     def q_values(self, policy: ArrayLike | None, losses: ArrayLike) -> Floats:
-        """Q(x,a) = ℓ(x,a) + γ Σ P(x′|x,a) V(x′), or 0 if a is unavailable or x a goal."""
-        onward = (self.kernel @ self.values(policy, losses)).reshape(self.layout.shape)
+        """Q(x,a) = ℓ(x,a) + γ Σ P(x′|x,a) V(x′), or 0 if a is unavailable or x a goal.
+
+        With `average`, it is ℓ(x,a) − gain(x) + Σ P(x′|x,a) h(x′), for the bias h.
+        """
+        table = self.layout.as_table(losses)
+        if self.average:
+            gain, values = self._gain_and_bias(policy, table)
+            table -= gain[:, None]
+        else:
+            values = self.values(policy, table)
+        onward = (self.kernel @ values).reshape(self.layout.shape)
         played = self.layout.available & ~self.at_goal[:, None]
-        return np.where(played, self.layout.as_table(losses) + self.discount * onward, 0.0)
+        return np.where(played, table + self.discount * onward, 0.0)
 
     def best_policy(self, losses: ArrayLike) -> Floats:
-        """A deterministic policy of least expected loss from every state, reachable or not."""
-        policy = self._best(self.kernel, vars(self)["_usable"], self.layout.as_table(losses))[1]
+        """A deterministic policy of least expected loss from every state, reachable or not.
+
+        With `average`, that holds for every state that the walk can reach.
+        """
+        table, usable = self.layout.as_table(losses), vars(self)["_usable"]
+        if self.average:
+            policy = endless.best_policy(self._chains, self.kernel, usable, self.layout, table)
+        else:
+            policy = self._best(self.kernel, usable, table)[1]
         idle = np.flatnonzero(~policy.any(axis=1))
         policy[idle, self.layout.available[idle].argmax(axis=1)] = 1
         return policy
 
     def _best_from_start(self, losses: Floats) -> Floats:
         """As `best_policy`, but a cycle that no episode can reach does not matter."""
+        if self.average:
+            return self.best_policy(losses)
         if (found := self._chains.plan(losses.take(self.network.pairs))) is None:
             raise InputError(NEGATIVE_CYCLE)
         return self._policy_table(found[1])
+
+    def _gain_and_bias(self, policy: ArrayLike | None, table: Floats) -> tuple[Floats, Floats]:
+        chosen = self.best_policy(table) if policy is None else self.layout.as_policy(policy)
+        pairs = self._whole.network.pairs
+        gains, biases = self._whole.gain_and_bias(chosen.take(pairs), table.take(pairs)[None])
+        return gains[0], biases[0]
 
     def _policy_table(self, policy: Floats) -> Floats:
         """A policy on the network's pairs as a table, which is uniform at the other states."""
@@ -308,8 +392,9 @@ class StationaryMDP:
     ) -> tuple[Floats, Floats]:
         values, policy = np.where(self.at_goal, 0.0, np.inf), np.zeros(usable.shape)
         if usable.any():
-            net = ending.cyclic_network(kernel, usable, np.ones(self.n_states), self.discount)
-            if (found := Chains(net).plan(table.take(net.pairs))) is None:
+            chains = Chains.of(kernel, usable, np.ones(self.n_states), self.discount)
+            net = chains.network
+            if (found := chains.plan(table.take(net.pairs))) is None:
                 raise InputError(why)
             values[usable.any(axis=1)] = found[0]
             policy.put(net.pairs, found[1])

@@ -70,10 +70,17 @@ def read_goal(goal: Any, layout: Layout) -> Booleans:
     return at_goal
 
 
-def read_discount(discount: float | None, at_goal: Booleans) -> float:
+def read_discount(discount: float | None, at_goal: Booleans, *, average: bool) -> float:
     value = 1.0 if discount is None else _inputs.number("discount", discount)
-    if value == 1 and not at_goal.any():
-        raise InputError("episodes must end: give a discount below 1, or the goal states as goal=")
+    if not isinstance(average, bool | np.bool_):
+        raise InputError(f"average must be True or False, not {average!r}")
+    if average and (value != 1 or at_goal.any()):
+        raise InputError("with average=True the walk never ends, so give no discount and no goal")
+    if value == 1 and not (at_goal.any() or average):
+        raise InputError(
+            "episodes must end: give a discount below 1, or the goal states as goal=. For the "
+            "reward per step of a walk that never ends, give average=True"
+        )
     if not (0 < value <= _MOST_DISCOUNT or value == 1):
         raise InputError(
             f"discount must be above 0 and at most 1 - 1e-9, or 1 with a goal, not {value!r}"

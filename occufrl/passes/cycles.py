@@ -1,4 +1,7 @@
-"""The passes over a network with cycles, each of which is a linear solve."""
+"""The passes over a network with cycles, each of which is a linear solve.
+
+`exits` is the probability that an episode ends after each pair.
+"""
 
 import math
 
@@ -6,56 +9,132 @@ import numpy as np
 
 from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
-from occufrl.jit.signals import interrupt_pending
-from occufrl.jit.vectors import exp_or_zero, fill, sparse_rows
-from occufrl.numerics.substochastic import Chain, factor, log_add, solve, solve_in_logs
+from occufrl.jit.loops import short_range
+from occufrl.jit.vectors import exp_or_zero, logarithm
+from occufrl.numerics.substochastic import Pattern, factor, log_add, solve, solve_in_logs
 from occufrl.passes.forms import Flat, Network
 
-_MAX_RESCALINGS = 40
+# While masses and pivots are within this factor of 1, what underflows cannot matter beside them.
+_WIDEST = 1e80
 # A smaller gain, beside the terms that it comes from, is rounding.
 _LEAST_GAIN = 1e-13
 
 
-@leaf
-def expect(net: Network, values: Floats, out: Floats) -> None:
-    """out(x,a) = Σ P(x′|x,a) values(x′)."""
-    last = net.first_pair[-1]
-    sparse_rows(net.out_start, net.out_state, net.out_probability, values, net.layers[0], last, out)
-
-
-@leaf
-def collect(net: Network, flow: Floats, out: Floats) -> None:
-    """out(x′) = Σ P(x′|x,a) flow(x,a)."""
-    first, last = net.layers[0], net.layers[1]
-    sparse_rows(net.in_start, net.in_pair, net.in_probability, flow, first, last, out)
-
-
-@leaf
-def factor_backward(net: Network, policy: Floats, backward: Chain) -> bool:
-    """`factor` for W(x,x′) = Σ π(a|x) P(x′|x,a)."""
+@kernel
+def normalise(first_pair: Integers, log_weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """π and ln π in proportion to the weights, or uniform where all are 0, and ln of their sums."""
+    policy, log_policy = np.empty(log_weights.size), np.empty(log_weights.size)
+    log_sums = np.empty(first_pair.size - 1)
+    for x in range(log_sums.size):
+        top = -math.inf
+        for i in short_range(first_pair[x], first_pair[x + 1]):
+            top = max(top, log_weights[i])
+        for i in short_range(first_pair[x], first_pair[x + 1]):
+            log_policy[i] = 0.0 if log_weights[i] == top else log_weights[i] - top
+        log_sums[x] = top
     for i in range(policy.size):
-        for t in range(net.out_start[i], net.out_start[i + 1]):
-            backward.weight[t] = policy[i] * net.out_probability[t]
-    return factor(backward)
+        policy[i] = exp_or_zero(log_policy[i])
+    for x in range(log_sums.size):
+        total = 0.0
+        for i in short_range(first_pair[x], first_pair[x + 1]):
+            total += policy[i]
+        log_total = math.log(total)
+        for i in short_range(first_pair[x], first_pair[x + 1]):
+            policy[i], log_policy[i] = policy[i] / total, log_policy[i] - log_total
+        log_sums[x] += log_total
+    return policy, log_policy, log_sums
 
 
 @kernel
-def evaluate_chain(
-    arrays: Flat, room: Flat, policy: Floats, losses: Floats, unit: Floats
-) -> tuple[Floats, Floats, bool]:
-    """V = Σ π Q and Q = ℓ + PV for each row of `losses`, and whether the solves succeeded."""
-    net, backward = Network(*arrays), Chain(*room)
-    values, action_values = np.zeros((len(losses), unit.size)), np.empty(losses.shape)
-    mean, solved = np.empty(unit.size), factor_backward(net, policy, backward)
-    for k in range(len(losses)):
-        fill(mean, 0.0)
-        for i in range(policy.size):
-            mean[net.owner[i]] += policy[i] * losses[k, i]
-        solved = solved and solve(backward, mean, unit, 0.0, values[k])
-        expect(net, values[k], action_values[k])
-        for i in range(policy.size):
-            action_values[k, i] += losses[k, i]
-    return values, action_values, solved
+def value_drops(arrays: Flat, exits: Floats, values: Floats) -> Floats:
+    """v(x) − Σ P(x′|x,a) v(x′), as a sum of differences, in which a large level of v cancels."""
+    net, drops = Network(*arrays), np.empty(exits.size)
+    for i in range(exits.size):
+        here = values[net.owner[i]]
+        drop = exits[i] * here
+        for t in short_range(net.out_start[i], net.out_start[i + 1]):
+            drop += net.out_probability[t] * (here - values[net.out_state[t]])
+        drops[i] = drop
+    return drops
+
+
+@leaf
+def _factor_chain(
+    net: Network, pattern: Pattern, exits: Floats, policy: Floats, factors: Floats, work: Floats
+) -> float:
+    """Factor I − P under the policy, into zeroed `factors`. Returns the least pivot.
+
+    The rows of `work` are the chances of ending, to which the pairs' are added, the pivots, and two
+    spare ones.
+    """
+    for i in range(policy.size):
+        work[0, pattern.rank[net.owner[i]]] += policy[i] * exits[i]
+        for t in short_range(net.out_start[i], net.out_start[i + 1]):
+            factors[pattern.slot[t]] += policy[i] * net.out_probability[t]
+    return factor(pattern, factors, work[0], work[1], work[2:])
+
+
+@kernel
+def eliminate_values(
+    arrays: Flat, places: Flat, exits: Floats, policy: Floats, values: Floats
+) -> bool:
+    """Overwrite each row of `values`, a mean loss by state, with V. False if the policy circles."""
+    net, pattern = Network(*arrays), Pattern(*places)
+    factors, work = np.zeros(2 * pattern.later.size + 1), np.zeros((4, net.initial.size))
+    if not _factor_chain(net, pattern, exits, policy, factors, work) > 0.0:
+        return False
+    for k in range(len(values)):
+        solve(pattern, factors, work[1], np.bool_(False), values[k], work[2])
+    return True
+
+
+@kernel
+def eliminate_masses(
+    arrays: Flat, places: Flat, exits: Floats, log_policy: Floats, log_mass: Floats
+) -> bool:
+    """m = initial + Σ m π P. `log_mass` is −∞ where m is 0, and is then overwritten with ln m.
+
+    False if the numbers are too far apart for floats, in which case only its zeros are kept.
+    """
+    net, pattern = Network(*arrays), Pattern(*places)
+    factors, work = np.zeros(2 * pattern.later.size + 1), np.zeros((4, log_mass.size))
+    policy, mass = np.empty(exits.size), work[3]
+    for i in range(policy.size):
+        policy[i] = exp_or_zero(log_policy[i])
+    for x in range(mass.size):  # an episode that came to a state without mass would end there
+        work[0, pattern.rank[x]] = log_mass[x] == -math.inf
+    if not _factor_chain(net, pattern, exits, policy, factors, work) > 1 / _WIDEST:
+        return False
+    for x in range(mass.size):
+        mass[x] = net.initial[x]
+    solve(pattern, factors, work[1], np.bool_(True), mass, work[2])
+    for x in range(mass.size):
+        if log_mass[x] > -math.inf:
+            if not 1 / _WIDEST < mass[x] < _WIDEST:
+                return False
+            log_mass[x] = logarithm(mass[x])
+    return True
+
+
+@kernel
+def eliminate_log_masses(
+    arrays: Flat, places: Flat, exits: Floats, log_policy: Floats, log_mass: Floats
+) -> bool:
+    """`eliminate_masses` in logs, which is slow and has no limits. False if the policy circles."""
+    net, pattern, n = Network(*arrays), Pattern(*places), log_mass.size
+    factors, sums, y = np.full(2 * pattern.later.size + 1, -math.inf), np.empty(n), np.empty(n)
+    for x in range(n):
+        ending = 0.0 if log_mass[x] == -math.inf else -math.inf
+        for i in range(net.first_pair[x], net.first_pair[x + 1]):
+            ending = log_add(ending, log_policy[i] + np.log(exits[i]))
+            for t in range(net.out_start[i], net.out_start[i + 1]):
+                at = pattern.slot[t]
+                factors[at] = log_add(factors[at], log_policy[i] + np.log(net.out_probability[t]))
+        sums[pattern.rank[x]], y[pattern.rank[x]] = ending, np.log(net.initial[x])
+    solved = solve_in_logs(pattern, factors, sums, y, np.empty(n), np.empty(n, np.uint32))
+    for x in range(n):
+        log_mass[x] = y[pattern.rank[x]]
+    return solved
 
 
 @kernel
@@ -74,69 +153,29 @@ def trace_paths(arrays: Flat, log_policy: Floats) -> Floats:
         for i in range(net.first_pair[x], net.first_pair[x + 1]):
             for t in range(net.out_start[i], net.out_start[i + 1]):
                 y = net.out_state[t]
-                if log_mass[y] == -math.inf and log_policy[i] > -math.inf:
+                if log_mass[y] == -math.inf < log_policy[i] and net.out_probability[t] > 0.0:
                     log_mass[y] = log_mass[x] + log_policy[i] + math.log(net.out_probability[t])
                     queue[size], size = y, size + 1
     return log_mass
 
 
-@leaf
-def _sweep_in_logs(net: Network, log_policy: Floats, log_mass: Floats) -> None:
+@kernel
+def sweep_in_logs(arrays: Flat, log_policy: Floats, log_mass: Floats) -> None:
     """Gauss–Seidel on the flow equations, there and back."""
+    net = Network(*arrays)
     for visit in range(2 * log_mass.size):
         x = min(visit, 2 * log_mass.size - 1 - visit)
         top = -math.inf
         for t in range(net.in_start[x], net.in_start[x + 1]):
-            top = max(top, log_mass[net.owner[net.in_pair[t]]] + log_policy[net.in_pair[t]])
+            if net.in_probability[t] > 0.0:
+                top = max(top, log_mass[net.owner[net.in_pair[t]]] + log_policy[net.in_pair[t]])
         total = 0.0
         for t in range(net.in_start[x], net.in_start[x + 1]):
             log_q = log_mass[net.owner[net.in_pair[t]]] + log_policy[net.in_pair[t]]
-            total += net.in_probability[t] * exp_or_zero(log_q - top)
+            total += net.in_probability[t] * exp_or_zero(min(log_q - top, 0.0))
         log_mass[x] = top + math.log(total) if top > -math.inf else top
         if net.initial[x] > 0.0:
             log_mass[x] = log_add(log_mass[x], math.log(net.initial[x]))
-
-
-@kernel
-def settle_masses(
-    arrays: Flat, room: Flat, log_policy: Floats, log_mass: Floats, reduction: float
-) -> tuple[Floats, bool]:
-    """m = initial + Σ m π P. `log_mass` holds a guess s, −∞ where m is 0, and then ln m.
-
-    The unknown is z = m/e^s, which cannot underflow. Returns it, with its system factored in
-    `room`, and whether that succeeded.
-    """
-    net, forward = Network(*arrays), Chain(*room)
-    ratio, start, unit = np.empty(log_mass.size), np.empty(log_mass.size), np.ones(log_mass.size)
-    direct = forward.rank.size > 0
-    for attempt in range(2 if direct else _MAX_RESCALINGS):
-        if direct and attempt:
-            for t in range(forward.weight.size):
-                forward.weight[t] = log_policy[net.in_pair[t]] + math.log(net.in_probability[t])
-            for x in range(log_mass.size):
-                log_mass[x] = math.log(net.initial[x]) if net.initial[x] > 0.0 else -math.inf
-            solve_in_logs(forward, log_mass)
-        elif not direct:
-            _sweep_in_logs(net, log_policy, log_mass)
-        for x in range(log_mass.size):
-            reached, ratio[x] = log_mass[x] > -math.inf, 1.0
-            start[x] = 0.0 if reached else 1.0
-            if net.initial[x] > 0.0:
-                start[x] = net.initial[x] * exp_or_zero(min(-log_mass[x], 700.0))
-            for t in range(net.in_start[x], net.in_start[x + 1]):
-                share = log_mass[forward.column[t]] - log_mass[x] + log_policy[net.in_pair[t]]
-                share = exp_or_zero(min(share, 700.0)) if reached else 0.0
-                forward.weight[t] = share * net.in_probability[t]
-        if not factor(forward) or interrupt_pending():
-            continue
-        solved, widest = solve(forward, start, unit, reduction, ratio), 1e130 if direct else 30.0
-        for x in range(log_mass.size):
-            solved &= 1 / widest < ratio[x] < widest
-            if 1e-130 < ratio[x] < 1e130 and (direct or ratio[x] > 1e-6):
-                log_mass[x] += math.log(ratio[x])
-        if solved:
-            return ratio, True
-    return ratio, False
 
 
 @kernel

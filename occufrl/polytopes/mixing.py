@@ -39,6 +39,7 @@ class Mixture(NamedTuple):
     plans: list[Vertex]
     weights: Floats
     proof: Floats | None = None
+    prices: Floats | None = None  # of the costs, in units of the loss; None where no budget binds
 
 
 def best_mixture(
@@ -60,7 +61,9 @@ def best_mixture(
         prices = master.prices()
         plan = cheapest(prices @ objectives)
         if not master.improved_by(plan, *figures(plan)):
-            return master.mixture(None if master.goal == _LOSS else prices[:-1])
+            if master.goal != _LOSS:
+                return master.mixture(prices[:-1])
+            return master.mixture(None)._replace(prices=prices[:-1] / prices[-1])
     raise SolverError(f"the linear program under budgets did not end within {_MAX_PLANS:,} plans")
 
 

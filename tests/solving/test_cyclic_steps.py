@@ -8,8 +8,9 @@ import pytest
 from scipy import optimize, sparse
 
 import occufrl as oc
+from cyclic_models import garnet, river
 from occufrl.models import elimination
-from occufrl_solvers.cyclic.equation import Equation, Root
+from occufrl_solvers.cyclic import methods
 
 PSI = {
     "shannon": lambda q: -cp.sum(cp.entr(q)),
@@ -18,24 +19,6 @@ PSI = {
     "euclidean": lambda q: cp.sum_squares(q) / 2,
 }
 TIGHT = {"solver": "CLARABEL", "tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10}
-
-
-def garnet(states=6, seed=0, **ending):
-    rng = np.random.default_rng(seed)
-    kernel = np.zeros((states, 3, states))
-    for x, a in np.ndindex(states, 3):
-        targets = [(x + 1) % states, *rng.integers(states, size=2)] if a else [x, x, x // 2]
-        np.add.at(kernel[x, a], targets, rng.dirichlet(np.ones(3)))
-    return oc.StationaryMDP(kernel, np.eye(states)[0], **ending), rng.random((states, 3))
-
-
-def river(states, discount):
-    kernel, losses = np.zeros((states, 2, states)), np.ones((states, 2))
-    for x in range(states):
-        kernel[x, 0, max(x - 1, 0)] = 1
-        np.add.at(kernel[x, 1], np.clip([x - 1, x, x + 1], 0, states - 1), [0.05, 0.6, 0.35])
-    losses[0, 0], losses[-1, 1] = 0.995, 0
-    return oc.StationaryMDP(kernel, np.eye(states)[0], discount=discount), losses
 
 
 def flow_equations(mdp):
@@ -89,7 +72,7 @@ def test_the_multipliers_satisfy_stationarity(regularizer):
 @pytest.mark.parametrize("name", ["shannon", "tsallis", "log-barrier"])
 @pytest.mark.parametrize(("discount", "eta"), [(0.9, 1e3), (0.999, 1.0), (0.999, 1e3)])
 def test_a_long_river_is_right_at_every_state(name, discount, eta):
-    mdp, losses = river(150, discount)
+    mdp, losses = river(150, discount=discount)
     step = oc.solve(oc.OccupancyPolytope(mdp), losses, eta=eta, regularizer=name)
     assert step.residual < 1e-6
     log_q = step.log_occupancy
@@ -102,7 +85,7 @@ def test_a_long_river_is_right_at_every_state(name, discount, eta):
 
 
 def test_the_certificate_sees_an_error_at_a_rare_state():
-    mdp, losses = river(120, 0.9)
+    mdp, losses = river(120, discount=0.9)
     polytope = oc.OccupancyPolytope(mdp)
     step = oc.solve(polytope, losses, eta=100.0)
     assert step.occupancy[-1].sum() < 1e-12
@@ -123,7 +106,8 @@ def test_the_certificate_sees_an_error_at_a_rare_state():
 def test_iteration_and_elimination_agree(name, monkeypatch):
     steps = []
     for method in (True, False):
-        monkeypatch.setattr(elimination, "methods", lambda *rows, method=method: (method,))
+        effort = elimination.Effort(np.inf, (method,))
+        monkeypatch.setattr(elimination, "effort", lambda *rows, effort=effort: effort)
         mdp, losses = garnet(120, discount=0.99)
         steps.append(oc.solve(oc.OccupancyPolytope(mdp), losses, eta=5.0, regularizer=name))
     assert steps[1].log_occupancy == pytest.approx(steps[0].log_occupancy, abs=1e-7)
@@ -141,19 +125,15 @@ def ring(states, discount):
 @pytest.mark.parametrize(
     "regularizer", [oc.Shannon(), oc.Tsallis(0.5), oc.Shannon() + 0.01 * oc.LogBarrier()]
 )
-def test_the_joint_and_the_nested_method_each_solve_an_ordinary_step(
-    model, regularizer, monkeypatch
-):
+def test_each_method_solves_an_ordinary_step(model, regularizer, monkeypatch):
     mdp, losses = model(30, discount=0.95)
     polytope, steps = oc.OccupancyPolytope(mdp), []
-    for disabled in ("solve", "solve_jointly"):
-        with monkeypatch.context() as patch:
-            patch.setattr(Equation, disabled, lambda self, cost, u, v, _: Root(u, v, cost, False))
-            cold = oc.solve(polytope, losses, eta=1.0, regularizer=regularizer)
-            steps.append(
-                oc.solve(polytope, losses, eta=1.1, regularizer=regularizer, warm_start=cold)
-            )
-    assert steps[0].log_occupancy == pytest.approx(steps[1].log_occupancy, abs=1e-8)
+    for name, method in methods.METHODS.items():
+        monkeypatch.setattr(methods, "METHODS", {name: method})
+        cold = oc.solve(polytope, losses, eta=1.0, regularizer=regularizer)
+        steps.append(oc.solve(polytope, losses, eta=1.1, regularizer=regularizer, warm_start=cold))
+        assert steps[-1].method == name
+        assert steps[-1].log_occupancy == pytest.approx(steps[0].log_occupancy, abs=1e-8)
     v = steps[0].multipliers
     slopes = v[:, None] - 1.1 * losses - 0.95 * mdp.transitions @ v
     assert regularizer.derivative(steps[0].occupancy) == pytest.approx(slopes, abs=1e-7)
@@ -293,8 +273,16 @@ def test_a_step_toward_a_goal_is_cvxpys(name, offset, ending):
     assert name == "euclidean" or step.residual < 1e-8
 
 
-@pytest.mark.filterwarnings("ignore:this step is certified by its gap alone")
+@pytest.mark.filterwarnings("error")
 def test_a_cycle_that_pays_fills_the_bound_with_a_real_policy():
     mdp = side_loop()
     step = oc.solve(oc.OccupancyPolytope(mdp), [[0, 1], [0, -1], [0, 0]], eta=10.0)
-    assert mdp.occupancy(step.policy).sum() == pytest.approx(10)
+
+    def slope(f):  # of the objective in the flow f into the loop, where 9 − f stays
+        return -np.log(1 - f) + 2 * np.log(f) - np.log(9 - f) + 20
+
+    entering = optimize.brentq(slope, 1e-12, 0.5, xtol=1e-18)
+    expected = np.array([[1 - entering, entering], [entering, 9 - entering], [0, 0]])
+    assert step.occupancy == pytest.approx(expected, rel=1e-9)
+    assert mdp.occupancy(step.policy) == pytest.approx(expected, rel=1e-9)
+    assert (step.solver, step.residual < 1e-9) == ("newton", True)

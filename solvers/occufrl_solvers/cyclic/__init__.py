@@ -1,14 +1,13 @@
-"""The step on a model with cycles: the layered method, with each pass replaced by a solve.
+"""The step on a model with cycles, by Newton's method on ln q and v at once.
 
-- `joint` is the first attempt, on the masses and the values at once.
-- `passes` turns a guess u of the states' log masses into a policy, and linearises that map.
-- `equation` is Newton's method on u = ln m, which converges from further away.
-- `bounded` adds the price that keeps a shortest path within its bound on the length.
-- `methods` chooses its starts, and raises the cost gradually where it stalls.
+- `krylov` balances each state, and is compiled whole. It answers ordinary and warm steps.
+- `newton` balances groups of states, which stays accurate where a group is nearly closed.
+- `methods` lists the attempts, and reaches a hard step by continuation.
 """
 
 from collections.abc import Iterator
 
+from occufrl.errors import SolverError
 from occufrl.solving import Answer, Problem
 
 __all__ = ["cyclic_obstacle", "solve_cyclic"]
@@ -16,14 +15,16 @@ __all__ = ["cyclic_obstacle", "solve_cyclic"]
 
 def cyclic_obstacle(problem: Problem) -> str | None:
     """Why `solve_cyclic` cannot take a problem, budgets apart, or None."""
-    powers = problem.regularizer.powers
-    if powers is None or powers.exponents.max() > 0:
-        return f"{problem.regularizer!r} on a model without a horizon"
     return None
 
 
 def solve_cyclic(problem: Problem) -> Iterator[Answer]:
     """Answers to a problem without budgets, by the quickest method first."""
-    from occufrl_solvers.cyclic.methods import answers
+    from occufrl_solvers.cyclic.methods import METHODS, Search
 
-    return answers(problem)
+    search = Search(problem)
+    for name, method in METHODS.items():
+        if (found := method(search)) is not None:
+            yield search.answer(found, name)
+            search.near = found
+    raise SolverError("none of its methods converged further")

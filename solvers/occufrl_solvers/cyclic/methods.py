@@ -1,88 +1,108 @@
-"""Where Newton's method starts, and what follows if it stalls."""
+"""The methods for a step on a model with cycles, in the order in which they are tried."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from occufrl.errors import SolverError
+from occufrl.models.elimination import NO_PATTERN
 from occufrl.polytopes.geometry.cyclic import Cyclic
+from occufrl.regularizers import SHANNON, Regularizer
 from occufrl.solving import Answer, Floats, Problem
-from occufrl_solvers.cyclic.bounded import BoundedEquation
-from occufrl_solvers.cyclic.equation import Equation, Root
-from occufrl_solvers.newton.masses import MOST_MISS, aim
+from occufrl_solvers.cyclic.krylov import balance_states
+from occufrl_solvers.cyclic.newton import Iterate, Path
 
-_MAX_STAGES = 200
-_ROUGH = 1e-4  # the miss that is good enough on the way
-
-
-def answers(problem: Problem) -> Iterator[Answer]:
-    """Only answers that have converged by the method's own measure."""
-    geometry, powers = problem.geometry, problem.regularizer.powers
-    assert isinstance(geometry, Cyclic)
-    assert powers is not None
-    # An error in ln m adds up along an episode.
-    target = aim(problem) * max(min(1.0, 10 / geometry.horizon), 0.01)
-    floor = min(max(problem.rounding_floor(), 1e-9), MOST_MISS)
-    for direct in geometry.chains.methods:
-        given = geometry.chains, powers, geometry.horizon, direct, floor
-        equation = (Equation if geometry.mdp.max_length is None else BoundedEquation)(*given)
-        for root in _roots(problem, equation, target):
-            if root.converged:
-                yield equation.answer(root)
-                root = equation.solve(problem.cost, root.log_mass, root.values, 0.0)
-            if root.converged:
-                yield equation.answer(root)
-    raise SolverError("none of its methods converged further")
+# A chance of ending after every step, above which no group of states is too nearly closed.
+_OPEN = 5e-4
 
 
-def _roots(problem: Problem, equation: Equation, target: float) -> Iterator[Root]:
-    cost, earlier, chains = problem.cost, problem.warm_start, equation.chains
-    bounded = isinstance(equation, BoundedEquation)
-    if earlier is not None and np.isfinite(earlier.log_mass).all():
-        if not bounded:
-            yield equation.solve_jointly(cost, earlier.log_mass, earlier.multipliers, target)
-        yield equation.solve(cost, earlier.log_mass, earlier.multipliers, target)
-    start = equation.start()
-    if not bounded:
-        yield equation.solve_jointly(cost, start, 0.0 * start, target)
-    if chains.exits.all():
-        yield equation.solve(cost, start, 0.0 * start, target)
-    # At a positive cost for every step, no cycle pays.
-    if (plan := chains.plan(cost) or chains.plan(cost + 1 - cost.min())) is not None:
-        if isinstance(equation, BoundedEquation):
-            yield equation.solve_unpriced(cost, start, plan[0], target)
-        yield equation.solve(cost, start, plan[0], target)
-    if isinstance(equation, BoundedEquation):
-        for price in 30 - min(cost.min(), 0.0), 1e3 + 2 * np.abs(cost).max():
-            if (plan := chains.plan(cost + price)) is not None:
-                short = equation.solve_unpriced(cost + price, start, plan[0], _ROUGH)
-                if short.converged:
-                    yield equation.widen(cost, short, float(price), target)
-    yield _raise_cost_gradually(equation, cost, start, target)
+class Search:
+    """One step, and where its methods start."""
 
+    def __init__(self, problem: Problem) -> None:
+        geometry = problem.geometry
+        assert isinstance(geometry, Cyclic)
+        self.problem, self.geometry, self.steps = problem, geometry, 0
+        net, earlier = geometry.network, problem.warm_start
+        self.near: Iterate | None = None
+        if earlier is not None and (log_q := earlier.log_coordinates(net)).min() > -math.inf:
+            known = len(earlier.multipliers) == net.n_states
+            self.near = Iterate(log_q, earlier.multipliers if known else np.zeros(net.n_states))
 
-def _raise_cost_gradually(equation: Equation, cost: Floats, start: Floats, target: float) -> Root:
-    """Solve for 1 + t·(cost − 1) as t grows to 1.
+    def flat(self) -> Iterate:
+        """The same q at every pair."""
+        net, total = self.geometry.network, self.geometry.horizon
+        level = math.log(total / net.n_pairs)
+        level = min(level - 0.1, -1.0) if self.geometry.has_goal else level
+        return Iterate(np.full(net.n_pairs, level), np.zeros(net.n_states))
 
-    Far out, u is linear in t for Shannon and in ln t otherwise, which predicts each stage.
-    """
-    along = math.log if equation.powers.exponents.min() < 0 else float
-    plan = equation.chains.plan(np.ones(len(cost)))
-    root = Root(start, 0.0 * start if plan is None else plan[0], cost[:0], False)
-    reached, growth, slope = 0.0, 4.0, 0.0 * start
-    for _ in range(_MAX_STAGES):
-        share = min(1.0, reached * growth or 0.1 / (1 + np.abs(cost).max()))
-        move = along(share) - along(reached or share)
-        stage, wanted = (cost, target) if share == 1 else (1 + share * (cost - 1), _ROUGH)
-        found = equation.solve(stage, root.log_mass + move * slope, root.values, wanted)
-        if found.converged and share == 1:
+    def answer(self, found: Iterate, method: str) -> Answer:
+        return Answer(found.log_q, found.values, self.steps, method=method)
+
+    def newton_krylov(self) -> Iterate | None:
+        """The compiled method, which knows neither groups nor a bound on the length."""
+        problem, geometry, chains = self.problem, self.geometry, self.geometry.chains
+        powers, (log_q, values, _) = problem.regularizer.powers, self.near or self.flat()
+        if powers is None or not problem.regularizer.steep:
+            return None
+        (net, leaving), graph = chains.without_loops, chains.graph
+        cost = problem.cost - chains.value_drops(values) if self.near else problem.cost.copy()
+        found = Iterate(log_q.copy(), values.copy())
+        # An error in the balances adds up along an episode.
+        target = min(problem.tol or 1e-9, 1e-9) / min(4 + geometry.horizon / 2, 1e3)
+        pattern = graph.pattern if graph.methods[0] else NO_PATTERN
+        solved, self.steps = balance_states(
+            tuple(net), pattern, chains.exits, leaving, *powers, cost, *found[:2], target
+        )
+        if not solved or chains.exits.min() > _OPEN:
+            return found if solved else None
+        try:
+            own = geometry.follow(Answer(found.log_q, found.values))
+        except SolverError:
+            return None
+        error = np.abs((own_log_q := geometry.log_coordinates(own)) - found.log_q).max()
+        if error < 1e-10 and own.occupancy.sum() <= (geometry.mdp.max_length or math.inf):
             return found
-        if found.converged:
-            slope = (found.log_mass - root.log_mass) / move if move else slope
-            root, reached, growth = found, share, min(growth**1.2, 1e3)
-        elif reached and growth > 1.01:
-            growth = (share / reached) ** 0.5
-        else:
-            break
-    return root._replace(converged=False)
+        if error < 1 and self.near is None:
+            self.near = Iterate(own_log_q, found.values)
+        return None
+
+    def balance_groups(self) -> Iterate | None:
+        """From the last occupancy that is known to be near, if there is one."""
+        problem = self.problem
+        if self.near is None or not problem.regularizer.steep:
+            return None
+        return self._follow(problem.cost, problem.regularizer, self.near)
+
+    def from_the_centre(self) -> Iterate | None:
+        """From the occupancy of most entropy, which is far from every face of the polytope."""
+        problem, flat = self.problem, self.flat()
+        if not problem.regularizer.steep:
+            return None
+        free = problem._replace(
+            cost=np.zeros(len(flat.log_q)), regularizer=SHANNON, warm_start=None
+        )
+        search = Search(free)
+        centre = search.newton_krylov()
+        self.steps += search.steps
+        if centre is None:
+            uniform = self.geometry.follow(Answer(free.cost, flat.values))
+            start = search.near or Iterate(self.geometry.log_coordinates(uniform), flat.values)
+            centre = self._follow(free.cost, SHANNON, start)
+        if centre is None:
+            return None
+        return self._follow(problem.cost, problem.regularizer, Iterate(centre.log_q, flat.values))
+
+    def _follow(self, cost: Floats, psi: Regularizer, start: Iterate) -> Iterate | None:
+        path = Path(self.geometry, cost, psi)
+        found = path.follow(start)
+        self.steps += path.steps
+        return found
+
+
+METHODS: dict[str, Callable[[Search], Iterate | None]] = {
+    "newton-krylov": Search.newton_krylov,
+    "group balancing": Search.balance_groups,
+    "continuation": Search.from_the_centre,
+}

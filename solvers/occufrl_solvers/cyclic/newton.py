@@ -1,0 +1,166 @@
+"""Path following on the balances of groups of states, for any regularizer that is Legendre.
+
+Any occupancy is the step for some cost, so the cost moves from that one to the true one. Each
+Newton step corrects what the last left and takes as much of the remaining change as keeps every
+equation within about 1. Far from balance, Newton's matrix can be singular; near it, it cannot.
+
+The unknowns are ln q, v and the price λ of a step, which holds Σq at 1 with average reward and
+within its bound otherwise. The regularizer enters only through φ′ and qφ″.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from occufrl.errors import SolverError
+from occufrl.models.balances import Balances, Circulation
+from occufrl.numerics.line_search import decreases_enough, step_lengths
+from occufrl.passes.forms import DEEP
+from occufrl.polytopes.geometry.cyclic import Cyclic
+from occufrl.regularizers import Regularizer
+from occufrl.solving import Answer, Floats
+
+_MAX_STEPS = 500
+# After a full step that changes no ln q by more than this, the error is about its square.
+_LAST_MOVE = 1e-6
+_RADIUS = 1.0  # how far any equation may be off along the path
+
+
+class Iterate(NamedTuple):
+    """ln q, v and λ, or a change of them."""
+
+    log_q: Floats
+    values: Floats
+    price: float = 0.0
+
+
+class _Place:
+    """An iterate and its errors, for a target that is still short of the true one."""
+
+    def __init__(
+        self, path: "Path", here: Iterate, cost: Floats, pending: Floats, allowance: float
+    ) -> None:
+        self.here, self.cost, log_q = here, cost, here.log_q  # the cost has λ + Pv − v added
+        self.pending = pending  # the part of the cost that has not been taken in
+        self.allowance = allowance  # how far ln Σq may still be from its limit
+        self.balances = Balances(path.graph, log_q)
+        self.imbalances, depths, self.shares = self.balances.measure(log_q)
+        self.curvature = path.psi.curvature(log_q)
+        self.advantages = cost - pending + path.psi.slope(log_q)
+        self.depths = np.maximum(1.0, log_q * (-1 / DEEP))
+        self.log_total = log_q.max() + np.log(np.exp(log_q - log_q.max()).sum())
+        self.overrun = self.log_total - path.log_limit - allowance
+        off_limit = self.overrun if path.average or here.price > 0 else max(self.overrun, 0.0)
+        errors = self.advantages / (self.curvature * self.depths), self.imbalances / depths
+        errors = np.concatenate([*errors, [off_limit]])
+        self.norm, self.worst = math.sqrt(errors @ errors), float(np.abs(errors).max())
+
+
+class _Directions:
+    """Newton's equations at a place, solved for its errors, its pending cost, and a rise of λ."""
+
+    def __init__(self, path: "Path", place: _Place) -> None:
+        self._path, self._place, balances = path, place, place.balances
+        softness = 1 / place.curvature
+        weighted = balances.jacobian(place.shares, softness)
+        solve, priced = balances.solver(weighted), path.log_limit < math.inf
+        costs = np.array([place.advantages, place.pending, np.full(len(softness), float(priced))])
+        rights = (weighted @ costs.T).T
+        rights[0] -= place.imbalances
+        self._levels = np.array([solve(right) if right.any() else right for right in rights])
+        self._drops = (balances.drops @ self._levels.T).T
+        self.moves = softness * (self._drops - costs)
+        self._growths = self.moves @ np.exp(place.here.log_q - place.log_total)
+        self._exponent = np.log(place.curvature / path.psi.curvature(place.here.log_q - 0.1)) * 10
+        if not np.isfinite(self._growths).all():
+            raise SolverError("its linearised equations are singular to rounding")
+
+    def step(self, length: float, share: float) -> tuple[_Place, float]:
+        """Take this length of the correction and this share of what is pending.
+
+        Returns the place reached, and the largest change of ln q.
+        """
+        path, place, (log_q, values, price) = self._path, self._place, self._place.here
+        overrun = length * (place.overrun + self._growths[0])
+        overrun += share * (place.allowance + self._growths[1])
+        rise = 0.0
+        if path.average or price > 0 or overrun > 0:
+            rise = overrun / abs(self._growths[2])
+            rise = rise if path.average else max(rise, -length * price)
+        weights = np.array([length, share, rise])
+        move = weights @ self.moves
+        # Where qφ″ grows along a move, a shorter one changes φ′ as much as was planned.
+        bend = move * self._exponent
+        move = np.where(bend > 1e-3, np.log1p(bend) / self._exponent, move)
+        values = values + place.balances.values(weights @ self._levels)
+        here = Iterate(log_q + move, values, price + rise)
+        farthest = float(np.abs(move / place.depths).max())
+        # Near the end only the changes of v enter, so that its size adds no rounding.
+        cost = place.cost + rise - weights @ self._drops if farthest < 1e-3 else path.reduced(here)
+        left = 1 - share
+        return _Place(path, here, cost, left * place.pending, left * place.allowance), farthest
+
+
+class Path:
+    """The way to one step. `steps` counts Newton's steps along it."""
+
+    def __init__(self, geometry: Cyclic, cost: Floats, psi: Regularizer) -> None:
+        self._geometry, self._cost, self.psi, self.steps = geometry, cost, psi, 0
+        self.graph, self.average = Circulation.of(geometry.chains), geometry.mdp.average
+        self.log_limit = 0.0 if self.average else math.log(geometry.mdp.max_length or math.inf)
+
+    def reduced(self, here: Iterate) -> Floats:
+        """cost + λ + Pv − v."""
+        return self._cost + here.price - self._geometry.chains.value_drops(here.values)
+
+    def follow(self, start: Iterate) -> Iterate | None:
+        """The step, to rounding, from a start whose q is an occupancy, or None."""
+        try:
+            with np.errstate(all="ignore"):
+                return self._follow(start)
+        except SolverError:
+            return None
+
+    def _follow(self, start: Iterate) -> Iterate | None:
+        place, radius, pace = self._anchored(start), _RADIUS, 1.0
+        for _ in range(_MAX_STEPS):
+            directions, self.steps = _Directions(self, place), self.steps + 1
+            reach = float(np.abs(directions.moves[1] / place.depths).max()) + abs(place.allowance)
+            for trial_pace in _paces(pace, reach) if reach else ():
+                trial, farthest = directions.step(1.0, -math.expm1(-trial_pace))
+                if trial.worst <= radius:
+                    pace = trial_pace
+                    break
+            else:
+                for length in step_lengths(shortest=0.1):
+                    trial, farthest = directions.step(length, 0.0)
+                    if farthest < _LAST_MOVE or decreases_enough(trial.norm, place.norm, length):
+                        break
+                else:
+                    # Lost: the policy's own occupancy is balanced again.
+                    own = self._geometry.follow(Answer(*place.here[:2]))
+                    log_q = self._geometry.log_coordinates(own)
+                    trial, radius = self._anchored(place.here._replace(log_q=log_q)), radius / 2
+                    self.lost = getattr(self, "lost", 0) + 1
+                    if radius < 1e-3:
+                        return None
+            if farthest < _LAST_MOVE and not trial.pending.any() and trial.worst < _LAST_MOVE:
+                return trial.here
+            place = trial
+        return None
+
+    def _anchored(self, here: Iterate) -> _Place:
+        """The place at which all that keeps an occupancy from being the step is pending."""
+        cost, overrun = self.reduced(here), np.logaddexp.reduce(here.log_q) - self.log_limit
+        allowance = overrun if self.average or here.price > 0 else max(overrun, 0.0)
+        return _Place(self, here, cost, cost + self.psi.slope(here.log_q), allowance)
+
+
+def _paces(last: float, reach: float) -> Iterator[float]:
+    """Values of −ln(1 − share) to try, where the whole would move ln q as far as `reach`."""
+    if last >= 0.5 or reach < 1:
+        yield math.inf
+    first = min(3 * last, 2.0) if last != 1.0 else min(1.0, 8 / reach)
+    yield from step_lengths(first, shortest=0.05 / reach)
