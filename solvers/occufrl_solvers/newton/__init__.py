@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from occufrl.regularizers import SHANNON
 from occufrl.solving import Answer, Problem, Solver
-from occufrl.solving.streaks import FastPath
+from occufrl.solving.compiled_step import CompiledStep
 from occufrl_solvers import cyclic, smoothing
 from occufrl_solvers.discounted_triples import solve_discounted_triples
 from occufrl_solvers.methods import Method
@@ -66,10 +66,10 @@ class Newton(Solver):
                 return solve(problem)
         return solve(problem) if problem.budgets is None else solve_with_budgets(problem, solve)
 
-    def _fast_path(self, problem: Problem) -> FastPath | None:
-        from occufrl_solvers.newton.fast_path import NewtonPath
+    def _fast_path(self, problem: Problem) -> CompiledStep | None:
+        from occufrl_solvers.newton.compiled_step import compiled_step
 
-        return NewtonPath.of(problem)
+        return compiled_step(problem)
 
 
 def _solve_separable(problem: Problem) -> Iterator[Answer]:
