@@ -3,7 +3,7 @@
 import math
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -15,7 +15,6 @@ from occufrl.models.layered import LayeredMDP
 from occufrl.simulation import Simulation
 from occufrl.simulation.loop import play_blocks
 from occufrl.solving import Budget
-from occufrl.solving.streaks import FastPath
 from occufrl.storage import checkpoint_file, run_file
 from occufrl.storage.manifest import Task
 
@@ -84,7 +83,7 @@ def bundles(experiment: Experiment, tasks: list[Task], workers: int) -> list[lis
     filling: dict[int, list[Task]] = {}
     for task in tasks:
         kind, leader = kinds[task.setting], leaders[task.setting]
-        size = 1 if kind is None else min(kind[0].width, math.ceil(len(tasks) / workers))
+        size = 1 if kind is None else min(kind[0], math.ceil(len(tasks) / workers))
         if leader not in filling or len(filling[leader]) == size:
             filling[leader] = []
             found.append(filling[leader])
@@ -92,12 +91,13 @@ def bundles(experiment: Experiment, tasks: list[Task], workers: int) -> list[lis
     return found
 
 
-def _kind(experiment: Experiment, index: int) -> tuple[FastPath, bool] | None:
+def _kind(experiment: Experiment, index: int) -> tuple[int, Hashable] | None:
+    """The width and the kind of the setting's compiled rollout, if it has one."""
     with suppress(Exception):  # its runs will report that
         setting = experiment.settings[index]
         learner = setting.make(experiment.mdp, experiment.episodes)
-        if (streaks := experiment.simulation(setting, learner, seed=0).streaks) is not None:
-            return streaks.kind
+        if (rollout := experiment.simulation(setting, learner, seed=0).rollout) is not None:
+            return rollout.step.width, rollout.kind
     return None
 
 
@@ -174,6 +174,6 @@ def _play(runs: list[_Run], experiment: Experiment) -> Iterator[Report]:
 
 def _beside(one: Simulation, other: Simulation) -> bool:
     """A factory may make another kind of learner for each seed, so the paths are compared again."""
-    if one.streaks is None or other.streaks is None:
+    if one.rollout is None or other.rollout is None:
         return one is other
-    return one.played == other.played and one.streaks.kind == other.streaks.kind
+    return one.played == other.played and one.rollout.kind == other.rollout.kind

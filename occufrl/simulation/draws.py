@@ -9,9 +9,9 @@ from occufrl import _inputs
 from occufrl._inputs import Floats, Integers, Seed, frozen
 from occufrl.adversaries import as_adversary
 from occufrl.errors import InputError
+from occufrl.learners.batch import EpisodeBatch
 from occufrl.models.episode import loss_table
 from occufrl.models.layout import Layout
-from occufrl.passes.forms import Stretch
 
 _BLOCK_EPISODES = 512
 _BLOCK_ENTRIES = 2**17
@@ -35,7 +35,7 @@ class Draws:
         self._block_size = max(1, min(_BLOCK_EPISODES, _BLOCK_ENTRIES // layout.available.size))
         self.marks, self.reacts = _checkpoints(episodes), self._adversary._reacts
 
-    def block(self, played: int) -> Stretch:
+    def block(self, played: int) -> EpisodeBatch:
         """The block after so many episodes. An adversary that reacts fills in its tables later."""
         numbers = range(played + 1, min(played + self._block_size, self._episodes) + 1)
         size, layout, rng = len(numbers), self._layout, self._stream(_ADVERSARY, played)
@@ -51,7 +51,7 @@ class Draws:
         after_marks = self.marks_within(played, size - 1) + 1
         slots, policies = np.full(size, -1), np.empty((len(after_marks), *layout.shape))
         slots[after_marks] = np.arange(len(after_marks))
-        return Stretch(tables, np.stack(uniforms, 1), *walks, np.empty(size), slots, policies)
+        return EpisodeBatch(tables, np.stack(uniforms, 1), *walks, np.empty(size), slots, policies)
 
     def marks_within(self, played: int, size: int) -> Integers:
         """The places of the marks among the next `size` episodes."""

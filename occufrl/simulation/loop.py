@@ -12,9 +12,10 @@ from occufrl.environments.environment import Environment
 from occufrl.errors import InputError
 from occufrl.jit.clock import working_time
 from occufrl.learners.base import NO_CYCLES, Learner, State, nested, part_of
+from occufrl.learners.batch import EpisodeBatch
 from occufrl.learners.feedback import Walk
+from occufrl.learners.rollout import roll_out
 from occufrl.models.layered import MDP
-from occufrl.passes.forms import Network, Stretch
 from occufrl.polytopes.budgets import Budget, as_budgets, cost_tables
 from occufrl.progress import progress_bar
 from occufrl.simulation.delivery import Delay, Delivery, as_delay
@@ -115,9 +116,12 @@ class Simulation:
             learner._require_delay()
         costs = cost_tables(layout, budgets) if budgets else None
         self._delivery = Delivery(layout, delay, costs, self.episodes) if delay or budgets else None
-        general = self._watchers or self._delivery or self._draws.reacts
-        streaks = None if general or self._world.compiled is None else learner._streaks()
-        self.streaks = streaks if streaks and _same(streaks.network, mdp._folded) else None
+        # A rollout stops before the confidence set changes, so `Coverage` needs no single episodes.
+        watched = any(watch != self._coverage.check for watch in self._watchers)
+        simulator = (
+            None if watched or self._delivery or self._draws.reacts else self._world.compiled
+        )
+        self.rollout = None if simulator is None else learner._rollout(mdp, simulator)
 
     @property
     def finished(self) -> bool:
@@ -175,8 +179,8 @@ class Simulation:
         if self._delivery is not None:
             self._delivery.set_state(part_of("pending", state), self.played)
 
-    def _play(self, stretch: Stretch, first: int, interrupted: list[bool]) -> int:
-        """Play the stretch at this place in the block on the general path. Say how far it got."""
+    def _play(self, batch: EpisodeBatch, first: int, interrupted: list[bool]) -> int:
+        """Play the batch at this place in the block on the general path. Say how far it got."""
         learner, draws, played = self.learner, self._draws, 0
 
         def react(policy: Floats) -> None:
@@ -184,15 +188,15 @@ class Simulation:
 
         def counted() -> Iterator[Walk]:
             nonlocal played
-            for walk in self._world.walks(stretch, react if draws.reacts else None):
+            for walk in self._world.walks(batch, react if draws.reacts else None):
                 played += 1
                 yield walk
 
         play_episodes(learner, counted(), self._watchers, interrupted, self._delivery)
-        self._world.score(stretch, played)
+        self._world.score(batch, played)
         return played
 
-    def _count(self, block: Stretch) -> None:
+    def _count(self, block: EpisodeBatch) -> None:
         """Add a block that has been played to the totals and the recorders."""
         from occufrl.passes.plans import add_tables
 
@@ -211,7 +215,7 @@ def play_blocks(simulations: Sequence[Simulation]) -> int:
     """Play the next block of each, and return its length.
 
     Several go side by side. They must be at the same episode of runs that differ only in their
-    seeds and learners, and those must have fast paths of one kind.
+    seeds and learners, and those must have compiled rollouts of one kind.
     """
     began = working_time()
     blocks, done = [one._draws.block(one.played) for one in simulations], [0] * len(simulations)
@@ -221,9 +225,12 @@ def play_blocks(simulations: Sequence[Simulation]) -> int:
             while (first := min(done)) < size and not interrupted:
                 due = [k for k, reached in enumerate(done) if reached == first]
                 parts = [(simulations[k], blocks[k].part(first)) for k in due]
-                for k, (one, part), played in zip(due, parts, _in_streaks(parts), strict=True):
-                    alone = part if one.streaks is None else part.part(0, 1)
-                    done[k] += played or one._play(alone, first, interrupted)
+                rolled = _rolled_out(parts, simulations[0].episodes - simulations[0].played - first)
+                for place, (k, (one, part)) in enumerate(zip(due, parts, strict=True)):
+                    if rolled is None:
+                        done[k] += one._play(part, first, interrupted)
+                    else:  # the general path takes one episode where a rollout has to stop
+                        done[k] += rolled[place] or one._play(part.part(0, 1), first, interrupted)
     for one, block in zip(simulations, blocks, strict=True):
         one._count(block)
     seconds = (working_time() - began) / len(simulations)
@@ -241,24 +248,12 @@ def _world_of(mdp: MDP, learner: Learner, adversary: Any, block: int | None) -> 
     return LayeredWorld(mdp, learner, outcomes)
 
 
-def _same(one: Network, other: Network) -> bool:
-    return one is other or all(map(np.array_equal, one, other))
-
-
-def _in_streaks(parts: list[tuple[Simulation, Stretch]]) -> list[int]:
-    """How many episodes of each stretch the fast path has played."""
-    own = [
-        (one.streaks, one._world.compiled, part)
-        for one, part in parts
-        if one.streaks and one._world.compiled
-    ]
-    if not own:
-        return [0] * len(parts)
-    found = own[0][0].path.play([streaks.runner(world, part) for streaks, world, part in own])
-    for (streaks, _, _), streak in zip(own, found, strict=True):
-        if streak is not None:
-            streaks.keep(streak)
-    return [0 if streak is None else streak.episodes for streak in found]
+def _rolled_out(parts: list[tuple[Simulation, EpisodeBatch]], left: int) -> list[int] | None:
+    """How many episodes of each batch a compiled rollout has played, or None if none is used."""
+    jobs = [(one.rollout, part) for one, part in parts if one.rollout is not None]
+    for one, _ in parts if jobs else ():
+        one._coverage.check(one.learner)
+    return roll_out(jobs, left) if jobs else None
 
 
 def _under_budgets(mdp: MDP, budgets: Sequence[Budget], own: bool) -> list[Series]:

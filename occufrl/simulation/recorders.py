@@ -200,7 +200,7 @@ class Coverage(Recorder):
         self._checked: Polytope | None = None
 
     def watcher(self, learner: Learner) -> Watcher | None:
-        return None if learner.confidence is None else self._check
+        return None if learner.confidence is None else self.check
 
     def get_state(self) -> dict[str, Any]:
         return {"covered": self.covered}
@@ -208,9 +208,9 @@ class Coverage(Recorder):
     def set_state(self, state: State) -> None:
         self.covered = bool(state["covered"])
 
-    def _check(self, learner: Learner, walk: Walk) -> None:
+    def check(self, learner: Learner, walk: Walk | None = None) -> None:
+        """Look at the set with which the learner plays next."""
         confidence = learner.confidence
-        assert confidence is not None
-        assert isinstance(self._mdp, LayeredMDP)
-        if self.covered and confidence.polytope is not self._checked:
+        if confidence is not None and self.covered and confidence.polytope is not self._checked:
+            assert isinstance(self._mdp, LayeredMDP)
             self.covered, self._checked = confidence.covers(self._mdp), confidence.polytope

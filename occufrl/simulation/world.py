@@ -11,10 +11,9 @@ from occufrl._inputs import Floats, cached, frozen
 from occufrl.environments.environment import Outcomes
 from occufrl.errors import InputError
 from occufrl.learners.base import Learner, State
+from occufrl.learners.batch import EpisodeBatch, Simulator
 from occufrl.learners.feedback import Walk
 from occufrl.models.layout import Layout
-from occufrl.passes import forms
-from occufrl.passes.forms import Stretch
 from occufrl.polytopes import OccupancyPolytope
 
 #: Shows an adversary that reacts the policy of the next episode, before its table is read.
@@ -30,7 +29,7 @@ class World:
     """
 
     #: The model as a compiled rollout reads it, if one can play here.
-    compiled: forms.World | None = None
+    compiled: Simulator | None = None
     #: How many times an episode counts a table: a block's length, where q is per step.
     weight = 1
 
@@ -55,7 +54,7 @@ class World:
         """The expected loss of a checked policy, and an episode that follows from the uniforms."""
         raise NotImplementedError
 
-    def walks(self, block: Stretch, react: React | None) -> Iterator[Walk]:
+    def walks(self, block: EpisodeBatch, react: React | None) -> Iterator[Walk]:
         """Play the block's episodes one by one, each with the learner's policy of that moment."""
         for place, (table, uniforms) in enumerate(zip(block.tables, block.uniforms, strict=True)):
             policy = self.mdp.layout.as_policy(self.learner.policy)
@@ -67,7 +66,7 @@ class World:
                 block.policies[slot] = policy
             yield walk
 
-    def score(self, block: Stretch, played: int) -> None:
+    def score(self, block: EpisodeBatch, played: int) -> None:
         """Fill in what `walks` has left open for the episodes that it played."""
 
     def least_losses(self, tables: Floats) -> Floats:
@@ -95,13 +94,13 @@ class World:
 class LayeredWorld(World):
     """Episodes of H steps. A block's policies are kept, and scored together."""
 
-    compiled: forms.World
+    compiled: Simulator
 
     def __init__(self, mdp: Any, learner: Learner, outcomes: Outcomes | None) -> None:
         super().__init__(mdp, learner, outcomes)
-        self.compiled = forms.World(mdp.layout.offsets, mdp.layout.initial, *self.outcomes)
+        self.compiled = Simulator(mdp.layout.offsets, mdp.layout.initial, *self.outcomes)
 
-    def walks(self, block: Stretch, react: React | None) -> Iterator[Walk]:
+    def walks(self, block: EpisodeBatch, react: React | None) -> Iterator[Walk]:
         learner, layout, shape = self.learner, self.mdp.layout, self.mdp.layout.shape
         play = partial(passes.play_if_policy, tuple(self.compiled), layout.available)
         self._policies = np.empty(block.tables.shape)
@@ -118,7 +117,7 @@ class LayeredWorld(World):
                     raise InputError("the learner's policy is not a distribution at every state")
             yield states, actions, losses, table
 
-    def score(self, block: Stretch, played: int) -> None:
+    def score(self, block: EpisodeBatch, played: int) -> None:
         policies, slots = self._policies[:played], block.slots[:played]
         block.policies[slots[slots >= 0]] = policies[slots >= 0]
         passes.expected_losses(tuple(self.mdp._folded), policies, block.tables, block.expected)
