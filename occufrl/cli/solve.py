@@ -3,9 +3,10 @@
 import json
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,11 +18,14 @@ from occufrl.cli.source import (
     budgets_of,
     describe,
     ending_of,
+    printed_warnings,
     read_limits,
     with_source,
 )
+from occufrl.offline import Estimate, SafePlan
 from occufrl.plots.drawing import figure_options
-from occufrl.storage.saving import MODEL_SUFFIXES, STEP_SUFFIXES, checked_suffix
+from occufrl.storage.policy_file import policy_table
+from occufrl.storage.saving import MODEL_SUFFIXES, TABLE_SUFFIXES, checked_suffix
 
 
 @with_source
@@ -45,18 +49,29 @@ def solve(
     draw: Annotated[
         Path | None, typer.Option(help="Draw the step's occupancy (.png, .svg or .pdf).")
     ] = None,
+    save_policy: Annotated[
+        Path | None,
+        typer.Option(help="Write the step's policy or, with --log, the safe one (.csv or .tsv)."),
+    ] = None,
 ) -> None:
-    """Solve one FTRL step on the source's mean losses, and print its certificate."""
-    outputs = {STEP_SUFFIXES: save_step, MODEL_SUFFIXES: save_model, (".png", ".svg", ".pdf"): draw}
-    for suffixes, path in outputs.items():
+    """Solve one FTRL step on the source's mean losses, and print its certificate.
+
+    With --log, also print the reward that the safe plan guarantees.
+    """
+    outputs = (save_step, save_policy, save_model, draw)
+    formats = (TABLE_SUFFIXES, TABLE_SUFFIXES, MODEL_SUFFIXES, (".png", ".svg", ".pdf"))
+    for suffixes, path in zip(formats, outputs, strict=True):
         if path is not None:
             _check_output(path, suffixes, inputs=[request.source, request.start, request.rewards])
     limits = read_limits(limit)
     env = request.open(limits)
     polytope, budgets = oc.OccupancyPolytope(env.mdp), budgets_of(env, limits)
-    step = oc.solve(
-        polytope, env.losses, eta=eta, regularizer=regularizer, solver=solver, constraints=budgets
-    )
+    with printed_warnings():
+        options: dict[str, Any] = {"eta": eta, "regularizer": regularizer, "solver": solver}
+        step = oc.solve(polytope, env.losses, constraints=budgets, **options)
+        safe = _safe_plan(env, budgets, needed=save_policy is not None)
+    if save_policy is not None:
+        oc.save(policy_table(safe or step), save_policy)
     if draw is not None:
         from matplotlib.figure import Figure
 
@@ -81,6 +96,8 @@ def solve(
     if budgets:
         best = polytope.minimize(env.losses, constraints=budgets)
         figures["best_within_limits"] = env.total_reward(best.occupancy)
+    if request.log:
+        figures["guaranteed_reward"] = safe and safe.guaranteed_reward
     if as_json:
         figures |= {"costs": spent} if spent else {}
         print(json.dumps(figures | ending_of(env) | {"reward_map": vars(env.reward_map)}))
@@ -92,6 +109,17 @@ def solve(
         print(f"{name.replace('_', ' '):<19}{text}")
     for column, amount in spent.items():
         print(f"{'cost ' + column:<18} {amount:.10g} of {limits[column]:.10g}")
+
+
+def _safe_plan(env: oc.Environment, budgets: list[oc.Budget], *, needed: bool) -> SafePlan | None:
+    """None if the source is no log, or if the log is too short to guarantee the limits."""
+    try:
+        return env.safe_plan(constraints=budgets) if isinstance(env, Estimate) else None
+    except oc.InputError as error:
+        if needed:
+            raise
+        warnings.warn(str(error), stacklevel=1)
+        return None
 
 
 def _check_output(path: Path, suffixes: Sequence[str], inputs: list[str | None]) -> None:

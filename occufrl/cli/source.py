@@ -4,7 +4,8 @@ import functools
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ import typer
 
 from occufrl.environments import Environment, load
 from occufrl.errors import InputError
+from occufrl.offline import estimate
 from occufrl.solving import Budget
 
 Source = Annotated[
@@ -53,6 +55,20 @@ Weight = Annotated[
     typer.Option(help="The attribute that a graph's edges cost, or hops.", metavar="NAME"),
 ]
 Minimize = Annotated[bool, typer.Option("--minimize", help="Read the source's rewards as costs.")]
+Log = Annotated[
+    bool, typer.Option("--log", help="The source is a log of steps; estimate its model.")
+]
+RewardRange = Annotated[
+    tuple[float, float] | None,
+    typer.Option(help="With --log, the range of one step's reward.", metavar="LEAST MOST"),
+]
+CostRange = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="With --log, the range of one step's cost, as in fuel=0,5. Repeatable.",
+        metavar="COLUMN=LEAST,MOST",
+    ),
+]
 Start = Annotated[
     str | None,
     typer.Option(help="The start state, or a file of start probabilities.", metavar="STATE|FILE"),
@@ -101,17 +117,34 @@ class Request:
     max_length: MaxLength = None
     weight: Weight = None
     minimize: Minimize = False
+    log: Log = False
+    reward_range: RewardRange = None
+    cost_range: CostRange = None
 
     def open(self, costs: Iterable[str] = ()) -> Environment:
         """Load the model, and print each warning as one line. A refusal is the only message."""
-        options: dict[str, Any] = vars(self) | {"goal": self.goal or None}
-        columns = _columns(options.pop("column") or [])
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
-            env = load(**options, columns=columns or None, costs=list(costs) or None)
-        for warning in caught:
-            print(f"Warning: {warning.message}", file=sys.stderr)
-        return env
+        given = {name: value for name, value in vars(self).items() if value not in (None, [])}
+        given = {name: value for name, value in given.items() if value is not False}
+        source, read = given.pop("source"), estimate if given.pop("log", False) else load
+        for name in given.keys() - inspect.signature(read).parameters.keys() - {"column"}:
+            if not (self.log and name == "cost_range"):
+                problem = "does not go with" if self.log else "needs"
+                raise InputError(f"--{name.replace('_', '-')} {problem} --log")
+        if "cost_range" in given:
+            given["cost_ranges"] = _cost_ranges(given.pop("cost_range"))
+        columns = _columns(given.pop("column", []))
+        with printed_warnings():
+            return read(source, **given, columns=columns or None, costs=list(costs) or None)
+
+
+@contextmanager
+def printed_warnings() -> Iterator[None]:
+    """Each warning becomes one line, unless the block is refused."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for warning in caught:
+        print(f"Warning: {warning.message}", file=sys.stderr)
 
 
 def with_source(command: Callable[..., None]) -> Callable[..., None]:
@@ -140,6 +173,18 @@ def _columns(choices: list[str]) -> dict[str, str | None]:
             )
         columns[role] = column or None
     return columns
+
+
+def _cost_ranges(given: list[str]) -> dict[str, tuple[float, float]]:
+    ranges = {}
+    for text in given:
+        column, _, ends = text.rpartition("=")
+        try:
+            least, most = map(float, ends.split(","))
+        except ValueError:
+            raise InputError(f"cannot use --cost-range {text}; write it as in fuel=0,5") from None
+        ranges[column.strip()] = least, most
+    return ranges
 
 
 def read_limits(given: list[str] | None) -> dict[str, float]:

@@ -1,12 +1,15 @@
 """`occufrl validate`."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 import occufrl as oc
-from occufrl.cli.source import Request, describe, with_source
+from occufrl._inputs import Floats
+from occufrl.cli.source import Request, describe, printed_warnings, with_source
 from occufrl.environments.libraries import toy_text
+from occufrl.storage.policy_file import load_policy
 from occufrl.validation import validate_confidence
 from occufrl.validation.limits import checked_episodes, checked_trials
 from occufrl.validation.sampling import episode_length
@@ -42,27 +45,38 @@ def validate(
         float, typer.Option(help="The chance that each test fails a right model.")
     ] = 0.001,
     seed: Annotated[int, typer.Option(help="The seed of the samples.")] = 0,
+    policy: Annotated[
+        str | None,
+        typer.Option(help="Follow the policy in this table, and print its value.", metavar="FILE"),
+    ] = None,
 ) -> None:
     """Check the occupancy polytope and the confidence polytope against Monte Carlo episodes.
 
-    The episodes follow the uniform policy. A failed check exits with 1.
+    The episodes follow the uniform policy, or the one of --policy. A failed check exits with 1.
     """
     source, trials = request.source, checked_trials(trials)
     if live and not toy_text.is_id(source):
         raise oc.InputError(f"--live needs a Gymnasium id such as FrozenLake-v1, not {source}")
     env = request.open()
     mdp = env.mdp
-    if live and (request.discount is not None or request.goal):
+    if live and (request.discount is not None or request.goal or request.average):
         raise oc.InputError(
-            "--live plays whole episodes as they are; leave out --discount and --goal"
+            "--live plays whole episodes as they are; leave out --discount, --goal and --average"
         )
-    if isinstance(mdp, oc.StationaryMDP):
+    played, heading = mdp.uniform_policy, describe(env)
+    if policy is not None:
+        with printed_warnings():
+            played = load_policy(policy, mdp)
+        heading += f"\n\n{_value(env, played)}"
+    if mdp.layout.has_cycles:
         if episodes is None:
-            episodes = max(100, min(100_000, _STEPS // episode_length(mdp, mdp.uniform_policy)))
+            episodes = max(100, min(100_000, _STEPS // episode_length(mdp, played)))
         count = checked_episodes(episodes, 1)
-        found = oc.validate(mdp, episodes=count, false_alarm=false_alarm, seed=seed, progress=True)
-        print(f"{describe(env)}\n\nOccupancy polytope {found!r}")
-        print("\nA confidence polytope needs a horizon, so none is checked.")
+        found = oc.validate(
+            mdp, played, episodes=count, false_alarm=false_alarm, seed=seed, progress=True
+        )
+        print(f"{heading}\n\nOccupancy polytope {found!r}")
+        print("\nThe check of a confidence polytope needs a horizon, so none is made.")
         raise typer.Exit(0 if found.passed else 1)
     if episodes is None:
         episodes = 5000 if live else 100_000
@@ -76,11 +90,14 @@ def validate(
         width_scale=width_scale,
         support=mdp.kernel if large else None,
     )
-    known = oc.validate(mdp, episodes=episodes, false_alarm=false_alarm, seed=seed, progress=True)
-    print(f"{describe(env)}\n\nOccupancy polytope {known!r}", flush=True)
+    known = oc.validate(
+        mdp, played, episodes=episodes, false_alarm=false_alarm, seed=seed, progress=True
+    )
+    print(f"{heading}\n\nOccupancy polytope {known!r}", flush=True)
     unknown = validate_confidence(
         mdp,
         confidence,
+        played,
         episodes=max(1, episodes // trials),
         trials=trials,
         false_alarm=false_alarm,
@@ -91,9 +108,24 @@ def validate(
     passed = known.passed and unknown.passed
     if live:
         real = oc.bridge.validate(
-            env, source, episodes=episodes, false_alarm=false_alarm, seed=seed + 2, progress=True
+            env,
+            source,
+            played,
+            episodes=episodes,
+            false_alarm=false_alarm,
+            seed=seed + 2,
+            progress=True,
         )
         print(f"\nLive environment {real!r}")
         passed = passed and real.passed
     if not passed:
         raise typer.Exit(1)
+
+
+def _value(env: oc.Environment, policy: Floats) -> str:
+    occupancy = env.mdp.occupancy(policy)
+    figures = {"total reward": env.total_reward(occupancy)}
+    with suppress(oc.InputError):  # a cycle that pays leaves no best
+        figures["best total reward"] = env.best_total_reward
+    figures |= {f"cost {name}": float((occupancy * cost).sum()) for name, cost in env.costs.items()}
+    return "\n".join(f"{name:<18} {value:.10g}" for name, value in figures.items())

@@ -113,7 +113,7 @@ def _layers(layout: Layout, log: Log, pooled: bool) -> Integers:
     find = Finder(layout.state_labels).find
     rows = np.array([_or_unknown(find(label)) for label in log.state_labels])[log.state]
     log.refuse(rows == UNKNOWN, "state", "no state has that label")
-    return layout.state_layers[rows]
+    return layout.state_layers.take(rows)
 
 
 def _states(layout: Layout, log: Log, role: str, layers: Integers, needed: Any) -> Integers:

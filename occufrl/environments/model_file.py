@@ -1,4 +1,21 @@
-"""The saved model: a NumPy archive without pickle. docs/sources.md describes it."""
+"""The saved model: a compressed NumPy archive without pickle.
+
+With n states over all layers and A actions, the pair (x, a) is row x·A + a. The entries are:
+
+- `occufrl_model`: the header, UTF-8 JSON as an array of bytes.
+- `layer_sizes`, `initial` (over the first layer), and the (n, A) tables `available` and `losses`.
+- `kernel_start`, `kernel_next_state`, `kernel_probability`: the (n·A, n) kernel in compressed rows.
+- `outcome_start`, `outcome_next_state`, `outcome_probability`, `outcome_loss`: an `Outcomes`, if
+  there is one.
+- `cost_K`: the (n, A) table of the K-th name in the header's `costs`, counted from 0.
+
+The header has `version`, `name`, `reward_map` (`best`, `span` and perhaps `at_end`), `dense`,
+`stationary`, and `state_labels` and `action_labels`: lists in which a list stands for a tuple, or
+null for 0, 1, 2, … Version 1 has no `stationary`, and is stationary if its layers repeat. From
+version 3, `repeated` says that the kernel is the one (S·A, S) block between all layers, and
+`ending` that the model is one layer that leads to itself: it holds `discount`, `goal` (rows) and
+`max_length` (null for the default) or, in version 4, only `average`.
+"""
 
 import json
 from collections.abc import Hashable, Mapping, Sequence

@@ -126,7 +126,7 @@ def build(
     losses = np.tile(outcomes.mean_losses().reshape(-1, n_actions), (horizon // copies, 1))
     # Costs are discounted as rewards are, and stop at a goal.
     played = parts["available"] & ~at_goal[:n_states, None]
-    spent = {
+    spent: dict[str, Any] = {
         column: np.kron(weights_by_layer(ending)[:, None], _pair_means(given, amounts, played))
         for column, amounts in (costs or {}).items()
     }

@@ -87,12 +87,12 @@ class BoxPolytope(ConfidencePolytope):
         return np.argsort(self.network.out_state, kind="stable")
 
     @property
-    def lower(self) -> list[Any]:
+    def lower(self) -> Any:
         """The lower bounds, clipped at 0 and shaped as a model's `transitions`."""
         return _layers.split(self._bounds[0], self.layout, dense=self._dense)
 
     @property
-    def upper(self) -> list[Any]:
+    def upper(self) -> Any:
         """The upper bounds, clipped at 1 and shaped as a model's `transitions`."""
         return _layers.split(self._bounds[1], self.layout, dense=self._dense)
 

@@ -120,7 +120,7 @@ class ConfidencePolytope(Polytope):
         start = np.pad(net.initial, (0, split - len(net.initial)))
         return LinearSystem(matrix[:split], start, matrix[split:])
 
-    def transitions(self, triples: _layers.Layers) -> list[Any]:
+    def transitions(self, triples: Any) -> Any:
         """P(x′|x,a) = q(x,a,x′) / q(x,a), and some plausible row where q(x,a) = 0."""
         flows = values_on(self._inside, _layers.join("triples", triples, self.layout))
         return self._layers_of(self._normalised(flows[self._entries]))
@@ -142,7 +142,7 @@ class ConfidencePolytope(Polytope):
     def _plausible_rows(self, flows: Floats) -> Floats:
         return self._pull_inside(self._normalised(flows.clip(0)))
 
-    def _layers_of(self, rows: Floats, *, logs: bool = False) -> list[Any]:
+    def _layers_of(self, rows: Floats, *, logs: bool = False) -> Any:
         data = np.log(self._inside.data) if logs else self._inside.data.copy()
         data[self._entries] = rows
         fill = -np.inf if logs else 0.0

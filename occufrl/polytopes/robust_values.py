@@ -44,10 +44,8 @@ def policy_values(
         residual = float(np.abs(np.bincount(owner, policy * action_values) - values).max())
         if settled or residual <= _ROUNDING * np.abs(values).max():
             return Values(policy, values, action_values, rows, residual / (1 - discount))
-        before = values
-        values = _chain_values(
-            chain_of(policy, owner, rows), np.bincount(owner, policy * loss), discount
-        )
+        before, mean_loss = values, np.bincount(owner, policy * loss).astype(float)
+        values = _chain_values(_chain(policy, owner, rows), mean_loss, discount)
         settled = np.abs(values - before).max() <= _ROUNDING * np.abs(values).max() / (1 - discount)
     raise SolverError(f"the choice of a kernel did not settle in {_MAX_ROUNDS} rounds")
 
@@ -74,7 +72,7 @@ def greedy(action_values: Floats, owner: Integers) -> Floats:
     return policy
 
 
-def chain_of(policy: Floats, owner: Integers, rows: sparse.csr_array) -> sparse.csr_array:
+def _chain(policy: Floats, owner: Integers, rows: sparse.csr_array) -> sparse.csr_array:
     """Σ_a π(a|x) P(x′|x,a)."""
     starts = np.searchsorted(owner, np.arange(rows.shape[1] + 1))
     parts = policy, np.arange(len(owner)), starts

@@ -8,7 +8,7 @@ import pytest
 import occufrl as oc
 from occufrl import cli
 from occufrl.environments.libraries import toy_text
-from source_examples import ROWS, as_text, best_values, written
+from source_examples import ROWS, as_text, best_values, logged_steps, written
 
 TABLE = "model.csv --horizon 10 --start low"
 CLOSED = [*ROWS, ("end", "wait", "end", 1, 0)]
@@ -152,3 +152,22 @@ def test_validate_live_passes_the_real_environment_and_fails_another(command, mo
     code, out, _ = command(line)
     assert code == 1
     assert "Live environment FAILED" in out
+
+
+def test_from_a_log_to_a_checked_policy(command, tmp_path):
+    rows = [("a", "rest", "a", 1, 0.25, False), ("a", "work", "a", 0.5, 1, False)]
+    rows += [("a", "work", "a", 0.5, 1, True)]
+    logged_steps(rows, {"a": 1}, steps=2000, limit=9, seed=0).to_csv(tmp_path / "log.csv")
+    written(tmp_path, as_text(rows, "s,a,sp,p,r,terminated"), "truth.csv")
+    code, _, err = command("solve log.csv --discount 0.5")
+    assert (code, "--log" in err) == (2, True)
+    line = "solve log.csv --log --discount 0.5 --reward-range 0 1 --save-policy safe.csv --json"
+    code, out, err = command(line)
+    assert (code, err) == (0, "")
+    assert 1.2 < json.loads(out)["guaranteed_reward"] < 4 / 3
+    code, out, _ = command("validate truth.csv --discount 0.5 --policy safe.csv --episodes 2000")
+    assert (code, "\ntotal reward       1.333333333" in out) == (0, True)
+    code, out, _ = command("validate truth.csv --horizon 2 --policy safe.csv --episodes 400")
+    assert (code, "\ntotal reward       1.5\n" in out) == (0, True)
+    assert "--goal does not go with --log" in command("solve log.csv --log --goal a")[2]
+    assert "--reward-range needs --log" in command("solve riverswim --reward-range 0 1")[2]

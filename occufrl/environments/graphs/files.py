@@ -1,4 +1,10 @@
-"""Node-link JSON and GraphML. Neither holds every label as it is, so both are helped along."""
+"""Node-link JSON and GraphML. Neither holds every label as it is, so both are helped along.
+
+In JSON, a list stands for a tuple in a node's id and in `state`, `action` and `actions`. If an id
+would hold a tuple within a tuple, ids are text and `state` holds the labels. GraphML has only text
+for ids, and no lists. So `state` holds every label, lists are JSON text, and so is each attribute
+named in the graph's `json_attributes`. A file without `occufrl_version` is of version 1.
+"""
 
 import json
 from collections.abc import Iterator

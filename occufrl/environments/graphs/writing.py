@@ -1,4 +1,9 @@
-"""An environment as a graph with one edge an outcome, so two losses of a transition make two."""
+"""An environment as a graph with one edge an outcome, so two losses of a transition make two.
+
+On layers, a node is its label, or (layer, label) where layers share labels, and has its `layer`.
+The graph's `stationary` is dropped on reading if an edit has made the layers differ. With cycles,
+a node has `initial` and `goal`, and the graph `discount`, and perhaps `max_length` or `average`.
+"""
 
 from collections.abc import Sequence
 from typing import Any

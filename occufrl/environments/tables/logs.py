@@ -1,12 +1,13 @@
 """Logs: tables with a row for each step that was taken."""
 
 from collections.abc import Hashable
+from itertools import islice
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from occufrl._inputs import Booleans, Floats, Integers
-from occufrl.environments.labels import MISSING, distinct_cells, plain, read_labels
+from occufrl.environments.labels import MISSING, distinct_cells, plain, read_labels, twins
 from occufrl.environments.tables.cells import is_number_like, read_cells
 from occufrl.environments.tables.columns import (
     HOW_TO_CHOOSE,
@@ -83,14 +84,19 @@ def read_log(
     roles = [role for role in ("state", "next_state") if role in sheet.cells]
     states, (state, *following) = read_labels(sheet, *roles)
     actions, [action] = read_labels(sheet, "action")
+    for labels in (states, actions):
+        for one, other in islice(twins(labels), 1):
+            warn(
+                f"{sheet.name}: {labels[one]!r} and {labels[other]!r} are different labels; spell "
+                "them the same if they are one"
+            )
     next_state = np.where(unsaid, UNKNOWN, following[0] if following else UNKNOWN)
     flags = {role: sheet.flags(role) for role in _FLAGS if role in sheet.cells}
     stops = np.any([np.zeros(len(state), dtype=bool), *flags.values()], axis=0)
 
     rows, first, step = _episodes(sheet, state, next_state, stops, idle)
-    state, action, next_state, idle, stops = (
-        column[rows] for column in (state, action, next_state, idle, stops)
-    )
+    state, action, next_state = state[rows], action[rows], next_state[rows]
+    idle, stops = idle[rows], stops[rows]
     flags = {role: marks[rows] for role, marks in flags.items()}
     goes_on = np.zeros(len(rows), dtype=bool) if first is None else np.append(~first[1:], False)
     for entry in np.flatnonzero(idle & goes_on)[:1]:
@@ -202,7 +208,7 @@ def _episodes(
 
 def _since(first: Booleans, counter: Integers) -> Integers:
     """The counter less its value at the beginning of the episode."""
-    return counter - counter[first][np.cumsum(first) - 1]
+    return np.asarray(counter - counter[first][np.cumsum(first) - 1])
 
 
 def _steps(sheet: Sheet) -> Integers | None:

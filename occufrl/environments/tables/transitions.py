@@ -1,6 +1,6 @@
 """Transition tables: text files, workbooks, records and DataFrames."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from occufrl.environments.tables.columns import Columns, cost_names, usual_role
 from occufrl.environments.tables.rewards import Labelled, read_rewards
 from occufrl.environments.tables.sheets import Sheet, as_rewards, read_numbers, sheet_of
 from occufrl.environments.tables.wide import wide_sheet
-from occufrl.environments.warnings import warn
+from occufrl.environments.warnings import warn, warn_of_unused
 from occufrl.errors import InputError
 
 _REQUIRED = ("state", "action", "next_state", "probability")
@@ -33,7 +33,7 @@ def from_table(
     rewards: Any = None,
     costs: Any = None,
     minimize: bool = False,
-    terminal: Iterable[Hashable] = (),
+    terminal: Sequence[Hashable] = (),
 ) -> Environment:
     """`source` is what `read_cells` takes, and so is `rewards`.
 
@@ -54,7 +54,9 @@ def from_table(
     states, (state, next_state) = read_labels(sheet, "state", "next_state")
     actions, [action] = read_labels(sheet, "action")
     _refuse_misspellings(sheet, states, state, next_state)
-    marked = [place for place in map(Finder(states).find, terminal) if place is not None]
+    places = dict(zip(terminal, map(Finder(states).find, terminal), strict=True))
+    warn_of_unused(sheet.name, "terminal state", (x for x in places if places[x] is None))
+    marked = [place for place in places.values() if place is not None]
     ends |= np.isin(next_state, marked) | np.isin(state, marked)
     keys = {
         "state": Labelled(states, state),
