@@ -287,9 +287,14 @@ class StationaryMDP:
         """The least Σq over the polytope."""
         if not self.at_goal.any():
             return 1.0 if self.average else 1 / (1 - self.discount)
+        return float(self.network.initial @ self._quickest[0])
+
+    @cached_property
+    def _quickest(self) -> tuple[Floats, Floats]:
+        """The least expected number of steps from each state of the network, and its policy."""
         if (found := self._chains.plan(np.ones(self.network.n_pairs))) is None:
             raise InputError("episodes are too long to compute with; give a discount")
-        return float(self.network.initial @ found[0])
+        return found
 
     @cached_property
     def _ample_length(self) -> float:

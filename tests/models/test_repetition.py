@@ -138,11 +138,12 @@ def test_the_usual_work_never_unrolls_the_kernel(monkeypatch, tmp_path):
 
 
 def test_a_hard_step_needs_no_unrolled_kernel_either(monkeypatch):
-    from occufrl_solvers.newton.masses import Masses
+    from occufrl_solvers.newton import masses
 
     losses = np.random.default_rng(2).random(ring().layout.shape)
     expected = oc.solve(oc.OccupancyPolytope(ring()), losses, eta=30, regularizer="tsallis")
     monkeypatch.setattr("occufrl._inputs.MAX_TRANSITIONS", 5000)
-    monkeypatch.setattr(Masses, "from_starts", lambda *given: iter(()))  # as if it had stalled
+    monkeypatch.delitem(masses.METHODS, "newton-krylov")  # as if it had stalled
     step = oc.solve(oc.OccupancyPolytope(ring()), losses, eta=30, regularizer="tsallis")
     np.testing.assert_allclose(step.log_occupancy, expected.log_occupancy, rtol=0, atol=1e-8)
+    assert step.method == "continuation"

@@ -15,6 +15,7 @@ from occufrl_solvers.cyclic.newton import Iterate, Path
 
 # A chance of ending after every step, above which no group of states is too nearly closed.
 _OPEN = 5e-4
+_RARE = -20.0
 
 
 class Search:
@@ -65,7 +66,8 @@ class Search:
         if error < 1e-10 and own.occupancy.sum() <= (geometry.mdp.max_length or math.inf):
             return found
         if error < 1 and self.near is None:
-            self.near = Iterate(own_log_q, found.values)
+            within = own.occupancy.sum() <= (geometry.mdp.max_length or math.inf)
+            self.near = Iterate(own_log_q, found.values) if within else None
         return None
 
     def balance_groups(self) -> Iterate | None:
@@ -76,23 +78,36 @@ class Search:
         return self._follow(problem.cost, problem.regularizer, self.near)
 
     def from_the_centre(self) -> Iterate | None:
-        """From the occupancy of most entropy, which is far from every face of the polytope."""
-        problem, flat = self.problem, self.flat()
+        """From an occupancy that is far from every face of the polytope."""
+        problem, net = self.problem, self.geometry.network
         if not problem.regularizer.steep:
             return None
-        free = problem._replace(
-            cost=np.zeros(len(flat.log_q)), regularizer=SHANNON, warm_start=None
-        )
-        search = Search(free)
-        centre = search.newton_krylov()
-        self.steps += search.steps
-        if centre is None:
-            uniform = self.geometry.follow(Answer(free.cost, flat.values))
-            start = search.near or Iterate(self.geometry.log_coordinates(uniform), flat.values)
-            centre = self._follow(free.cost, SHANNON, start)
-        if centre is None:
-            return None
-        return self._follow(problem.cost, problem.regularizer, Iterate(centre.log_q, flat.values))
+        log_uniform = -np.log(np.diff(net.first_pair)).take(net.owner)
+        start = self._mixed([self._own(log_uniform)])
+        if start.log_q.min() < _RARE and problem.regularizer != SHANNON:
+            # With Shannon, Newton's method moves ln q by any amount in a few steps.
+            spread = self._follow(np.zeros(net.n_pairs), SHANNON, start)
+            start = start if spread is None else self._mixed([start.log_q, spread.log_q])
+        return self._follow(problem.cost, problem.regularizer, start)
+
+    def _own(self, log_policy: Floats) -> Floats:
+        """ln q of a policy."""
+        if (log_mass := self.geometry.chains.log_masses(log_policy)) is None:
+            raise SolverError("it found no policy to start from")
+        return log_mass.take(self.geometry.network.owner) + log_policy
+
+    def _mixed(self, parts: list[Floats]) -> Iterate:
+        """A mean of occupancies, given as ln q, with enough of the quickest to keep the bound."""
+        mdp, zeros = self.geometry.mdp, np.zeros(self.geometry.network.n_states)
+        log_weights = np.full(len(parts), -math.log(len(parts)))
+        if self.geometry.has_goal and mdp.discount == 1:
+            room = 0.9 * ((mdp.max_length or mdp._ample_length) - mdp._least_length)
+            lengths = np.logaddexp.reduce(parts, axis=1)
+            log_weights += np.minimum(-0.1, math.log(room) - lengths)
+            with np.errstate(divide="ignore"):
+                parts = [*parts, self._own(np.log(mdp._quickest[1]))]
+            log_weights = np.append(log_weights, math.log1p(-np.exp(log_weights).sum()))
+        return Iterate(np.logaddexp.reduce(log_weights[:, None] + parts), zeros)
 
     def _follow(self, cost: Floats, psi: Regularizer, start: Iterate) -> Iterate | None:
         path = Path(self.geometry, cost, psi)

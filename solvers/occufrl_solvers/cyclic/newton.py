@@ -39,19 +39,16 @@ class Iterate(NamedTuple):
 class _Place:
     """An iterate and its errors, for a target that is still short of the true one."""
 
-    def __init__(
-        self, path: "Path", here: Iterate, cost: Floats, pending: Floats, allowance: float
-    ) -> None:
+    def __init__(self, path: "Path", here: Iterate, cost: Floats, pending: Floats) -> None:
         self.here, self.cost, log_q = here, cost, here.log_q  # the cost has λ + Pv − v added
         self.pending = pending  # the part of the cost that has not been taken in
-        self.allowance = allowance  # how far ln Σq may still be from its limit
         self.balances = Balances(path.graph, log_q)
         self.imbalances, depths, self.shares = self.balances.measure(log_q)
         self.curvature = path.psi.curvature(log_q)
         self.advantages = cost - pending + path.psi.slope(log_q)
         self.depths = np.maximum(1.0, log_q * (-1 / DEEP))
         self.log_total = log_q.max() + np.log(np.exp(log_q - log_q.max()).sum())
-        self.overrun = self.log_total - path.log_limit - allowance
+        self.overrun = self.log_total - path.log_limit
         off_limit = self.overrun if path.average or here.price > 0 else max(self.overrun, 0.0)
         errors = self.advantages / (self.curvature * self.depths), self.imbalances / depths
         errors = np.concatenate([*errors, [off_limit]])
@@ -83,8 +80,9 @@ class _Directions:
         Returns the place reached, and the largest change of ln q.
         """
         path, place, (log_q, values, price) = self._path, self._place, self._place.here
-        overrun = length * (place.overrun + self._growths[0])
-        overrun += share * (place.allowance + self._growths[1])
+        overrun = place.overrun + length * self._growths[0] + share * self._growths[1]
+        if path.average or price > 0 or place.overrun > 0:
+            overrun -= (1 - length) * place.overrun
         rise = 0.0
         if path.average or price > 0 or overrun > 0:
             rise = overrun / abs(self._growths[2])
@@ -99,8 +97,7 @@ class _Directions:
         farthest = float(np.abs(move / place.depths).max())
         # Near the end only the changes of v enter, so that its size adds no rounding.
         cost = place.cost + rise - weights @ self._drops if farthest < 1e-3 else path.reduced(here)
-        left = 1 - share
-        return _Place(path, here, cost, left * place.pending, left * place.allowance), farthest
+        return _Place(path, here, cost, (1 - share) * place.pending), farthest
 
 
 class Path:
@@ -127,8 +124,8 @@ class Path:
         place, radius, pace = self._anchored(start), _RADIUS, 1.0
         for _ in range(_MAX_STEPS):
             directions, self.steps = _Directions(self, place), self.steps + 1
-            reach = float(np.abs(directions.moves[1] / place.depths).max()) + abs(place.allowance)
-            for trial_pace in _paces(pace, reach) if reach else ():
+            reach = float(np.abs(directions.moves[1] / place.depths).max())
+            for trial_pace in _paces(pace, reach, place.worst) if reach else ():
                 trial, farthest = directions.step(1.0, -math.expm1(-trial_pace))
                 if trial.worst <= radius:
                     pace = trial_pace
@@ -153,14 +150,13 @@ class Path:
 
     def _anchored(self, here: Iterate) -> _Place:
         """The place at which all that keeps an occupancy from being the step is pending."""
-        cost, overrun = self.reduced(here), np.logaddexp.reduce(here.log_q) - self.log_limit
-        allowance = overrun if self.average or here.price > 0 else max(overrun, 0.0)
-        return _Place(self, here, cost, cost + self.psi.slope(here.log_q), allowance)
+        cost = self.reduced(here)
+        return _Place(self, here, cost, cost + self.psi.slope(here.log_q))
 
 
-def _paces(last: float, reach: float) -> Iterator[float]:
+def _paces(last: float, reach: float, worst: float) -> Iterator[float]:
     """Values of −ln(1 − share) to try, where the whole would move ln q as far as `reach`."""
     if last >= 0.5 or reach < 1:
         yield math.inf
     first = min(3 * last, 2.0) if last != 1.0 else min(1.0, 8 / reach)
-    yield from step_lengths(first, shortest=0.05 / reach)
+    yield from step_lengths(first, shortest=(0.05 if worst > 0.05 else 1e-6) / reach)
