@@ -40,6 +40,13 @@ def as_adversary(adversary: Any, shape: tuple[int, int]) -> Adversary:
     return Given(tables) if tables.ndim == 3 or one_state_sequence else Fixed(tables)
 
 
+def not_linear(name: str) -> str:
+    return (
+        f"the losses of the adversary {name} are not linear in the model's features; use source, "
+        "fixed, bernoulli, switching, drifting or corrupted"
+    )
+
+
 def make_adversary(
     name: str, env: Environment, *, episodes: int, **options: Any
 ) -> Adversary | Environment:
@@ -72,6 +79,8 @@ def make_adversary(
         "reactive": lambda strength=1.0: Reactive(losses, strength=strength),
     }
     maker = makers[_inputs.one_of("adversary", name, makers)]
+    if env.mdp.layout.factored and name in ("gap", "lower-bound", "reactive"):
+        raise InputError(not_linear(name))
     valid = inspect.signature(maker).parameters
     if options and not valid:
         raise InputError(f"the adversary {name} takes no options")

@@ -18,6 +18,8 @@ from occufrl.experiments import grid, notes, tuning, workers
 from occufrl.experiments.playing import Experiment, rehearse
 from occufrl.experiments.results import Comparison, write_tables
 from occufrl.experiments.running import Runner, interruptible
+from occufrl.models.factored import FactoredMDP
+from occufrl.models.features import Features
 from occufrl.models.layered import MDP
 from occufrl.solving import Budget
 from occufrl.storage.fingerprint import fingerprint
@@ -29,7 +31,7 @@ MAX_EPISODES = 10**12
 
 
 def compare(
-    source: Environment | MDP | str,
+    source: Environment | MDP | FactoredMDP | str,
     learners: Any = "ftrl",
     *,
     adversary: Any = None,
@@ -174,7 +176,9 @@ def _play_trials(
 
 def _arena(source: Any, adversary: Any, episodes: int) -> tuple[Any, Any, Manifest]:
     """The model, the adversary as `run` takes it, and what the folder records about them."""
-    if not isinstance(source, Environment | MDP):
+    if isinstance(source, Features):
+        raise InputError("Features have no transitions to play in; give a model and features=")
+    if not isinstance(source, Environment | MDP | FactoredMDP):
         source = load(source)
     env = source if isinstance(source, Environment) else None
     mdp = source.mdp if isinstance(source, Environment) else source
@@ -182,7 +186,7 @@ def _arena(source: Any, adversary: Any, episodes: int) -> tuple[Any, Any, Manife
     shown = "given" if hasattr(adversary, "__len__") else grid.spelling(adversary)
     if isinstance(adversary, str):
         shown, (name, options) = adversary, grid.parse_named(adversary)
-        if env is None and name not in ("gap", "lower-bound"):
+        if env is None and (mdp.layout.factored or name not in ("gap", "lower-bound")):
             raise InputError(
                 "a model has no losses of its own; give an Environment as the source, or an "
                 "adversary that is not built from the source's losses"
@@ -192,7 +196,7 @@ def _arena(source: Any, adversary: Any, episodes: int) -> tuple[Any, Any, Manife
     elif adversary is env:
         shown = "source"
     if not isinstance(adversary, Environment):
-        adversary = as_adversary(adversary, mdp.layout.shape)
+        adversary = as_adversary(adversary, env.losses.shape if env else mdp.layout.shape)
     about = {
         "source": env.name if env else "model",
         "horizon": f"∞ ({mdp._ending()})" if mdp.layout.has_cycles else mdp.layout.horizon,

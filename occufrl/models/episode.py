@@ -1,5 +1,6 @@
 """What a learner sees of one episode."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -24,6 +25,8 @@ class Episode:
     - `policy` is the policy that was played, if the learner may have moved on since.
     - `costs` has a row for each budget, with the H costs met along the path.
     - With aggregate feedback, give `total` instead of `losses`, which then spreads it evenly.
+    - With `Features`, the states are whatever its function takes. An episode may then terminate
+      early, and `after_end` is the loss of each step that remains.
     """
 
     states: Integers
@@ -33,12 +36,13 @@ class Episode:
     policy: Floats | None = None
     costs: Floats | None = None
     total: float | None = None
+    after_end: float | None = None
     #: Whether the episode loop made it, so that it surely came from the learner's policy.
     _from_loop: ClassVar[bool] = True
 
     def __init__(
         self,
-        states: ArrayLike,
+        states: ArrayLike | Sequence[Any],
         actions: ArrayLike,
         losses: ArrayLike | None = None,
         all_losses: ArrayLike | None = None,
@@ -46,19 +50,22 @@ class Episode:
         policy: ArrayLike | None = None,
         costs: ArrayLike | None = None,
         total: float | None = None,
+        after_end: float | None = None,
     ) -> None:
         _inputs.refuse_mask("the episode", [states, actions])
         if (losses is None) == (total is None):
             raise InputError("give an episode either its losses, or only their total=")
         if total is not None:
             total = _inputs.number("total", total)
-            losses = np.full(np.shape(states), total / max(1, np.size(states)))
+            losses = np.full(np.shape(actions), total / max(1, np.size(actions)))
         arrays = {"losses": losses, "all_losses": all_losses, "policy": policy, "costs": costs}
         vars(self).update(
             {k: None if v is None else frozen(_inputs.floats(k, v)) for k, v in arrays.items()},
-            states=frozen(np.array(states)),
+            states=frozen(_as_array(states)),
             actions=frozen(np.array(actions)),
             total=total,
+            after_end=None if after_end is None else _inputs.number("after_end", after_end),
+            _given_states=list(states) if isinstance(states, list | tuple) else None,
             _valid_for=None,
             _from_loop=False,
         )
@@ -86,19 +93,10 @@ class Episode:
         steps, unit = (
             (self.states.size, "steps") if layout.has_cycles else (layout.horizon, "layers")
         )
-        for name in ("states", "actions", "losses"):
-            if (shape := getattr(self, name).shape) != (steps,):
-                raise InputError(
-                    f"the episode's {name} must have one entry for each of the {steps} "
-                    f"{unit}, not shape {shape}"
-                )
-        states, actions = _indices("states", self.states), _indices("actions", self.actions)
+        self._check_lengths(self.states.shape, steps, unit)
+        states = _indices("states", self.states)
         _check_states(layout, states)
-        for h in np.flatnonzero((actions < 0) | (actions >= layout.n_actions))[:1]:
-            raise InputError(
-                f"the episode's action {actions[h]} at step {h} is not one of 0 to "
-                f"{layout.n_actions - 1}"
-            )
+        actions = _checked_actions(self.actions, layout.n_actions)
         if steps and not layout.average and not layout.initial[states[0]]:
             raise InputError(f"no episode can start in {layout.describe(states[0])}")
         for h in np.flatnonzero(~layout.available[states, actions])[:1]:
@@ -129,6 +127,33 @@ class Episode:
             if layout.has_cycles and not layout.average:
                 episode._check_end(layout, kernel)
         return episode
+
+    def _visited(self) -> list[Any]:
+        """The states as they were given, which an array may have converted."""
+        given = vars(self).get("_given_states")
+        return given or list(self.states if self.states.ndim > 1 else self.states.tolist())
+
+    def _check_steps(self, horizon: int, n_actions: int) -> None:
+        """`checked`, for states that no model lists."""
+        visited = len(self.states) if self.states.ndim else 0
+        if not (visited == horizon or (0 < visited < horizon and self.after_end is not None)):
+            raise InputError(
+                f"the episode has {visited} states, not one for each of the {horizon} layers; if "
+                "it terminated early, give after_end=, the loss of each step that remains"
+            )
+        self._check_lengths((visited,), visited, "states")
+        _checked_actions(self.actions, n_actions)
+        losses = np.r_[self.losses, self.after_end or 0]
+        for h in np.flatnonzero(~((losses >= 0) & (losses <= 1)))[:1]:
+            raise InputError(f"the loss is {losses[h]:g} at step {h}; {_LOSS_RULE}")
+
+    def _check_lengths(self, of_states: tuple[int, ...], steps: int, unit: str) -> None:
+        shapes = {"states": of_states, "actions": self.actions.shape, "losses": self.losses.shape}
+        for name in (name for name in shapes if shapes[name] != (steps,)):
+            raise InputError(
+                f"the episode's {name} must have one entry for each of the {steps} {unit}, not "
+                f"shape {shapes[name]}"
+            )
 
     def _check_end(self, layout: Layout, kernel: Any) -> None:
         """An episode that was cut short would bias every estimate."""
@@ -182,6 +207,22 @@ def loss_table(layout: Layout, values: ArrayLike, name: str) -> Floats:
     table = layout.as_table(values, name)
     layout.refuse((table < 0) | (table > 1), table, name, _LOSS_RULE)
     return frozen(table)
+
+
+def _as_array(states: Any) -> Any:
+    try:
+        return np.array(states)
+    except ValueError:  # objects of different shapes
+        return np.fromiter(states, object)
+
+
+def _checked_actions(given: Any, n_actions: int) -> Integers:
+    actions = _indices("actions", given)
+    for h in np.flatnonzero((actions < 0) | (actions >= n_actions))[:1]:
+        raise InputError(
+            f"the episode's action {actions[h]} at step {h} is not one of 0 to {n_actions - 1}"
+        )
+    return actions
 
 
 def _check_states(layout: Layout, states: Integers) -> None:

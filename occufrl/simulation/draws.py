@@ -60,10 +60,8 @@ class Draws:
 
     def react(self, played: int, place: int, policy: Floats) -> None:
         """Let the adversary fill in the table at this place of the latest block."""
-        number, layout = played + place + 1, self._layout
-        fits = type(policy) is np.ndarray and policy.shape == layout.shape
-        shown = frozen(policy.copy() if fits else layout.as_policy(policy))
-        table: Any = self._reaction(number, shown)
+        number = played + place + 1
+        table: Any = self._reaction(number, frozen(policy.copy()))
         self._chosen[place] = self._checked([table], range(number, number + 1))[0]
 
     def _stream(self, purpose: int, played: int) -> np.random.Generator:

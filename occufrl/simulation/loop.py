@@ -15,11 +15,12 @@ from occufrl.learners.base import NO_CYCLES, Learner, State, nested, part_of
 from occufrl.learners.batch import EpisodeBatch
 from occufrl.learners.feedback import Walk
 from occufrl.learners.rollout import roll_out
-from occufrl.models.layered import MDP
+from occufrl.models.layered import MDP, require_any_mdp
 from occufrl.polytopes.budgets import Budget, as_budgets, cost_tables
 from occufrl.progress import progress_bar
 from occufrl.simulation.delivery import Delay, Delivery, as_delay
 from occufrl.simulation.draws import Draws
+from occufrl.simulation.factored import FactoredWorld
 from occufrl.simulation.fit import check_fit
 from occufrl.simulation.playing import play_episodes
 from occufrl.simulation.recorders import (
@@ -239,12 +240,14 @@ def play_blocks(simulations: Sequence[Simulation]) -> int:
     return size
 
 
-def _world_of(mdp: MDP, learner: Learner, adversary: Any, block: int | None) -> World:
+def _world_of(mdp: Any, learner: Learner, adversary: Any, block: int | None) -> World:
     outcomes = adversary.outcomes if isinstance(adversary, Environment) else None
     if mdp.layout.has_cycles:
         return world_with_cycles(mdp, learner, outcomes, block)
     if block is not None:
         raise InputError(NO_BLOCKS)
+    if mdp.layout.factored:
+        return FactoredWorld(mdp, learner, coins=isinstance(adversary, Environment))
     return LayeredWorld(mdp, learner, outcomes)
 
 
@@ -260,6 +263,7 @@ def _under_budgets(mdp: MDP, budgets: Sequence[Budget], own: bool) -> list[Serie
     """A learner that does not know the kernel may have budgets of its `own` that none can meet."""
     if not budgets:
         return []
+    require_any_mdp(mdp)
     violation = Violation(mdp, budgets)
     try:
         return [FeasibleRegret(mdp, budgets), violation]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from occufrl import _interrupts
+from occufrl._inputs import Floats
 from occufrl.learners.base import Learner
 from occufrl.learners.feedback import FEEDBACK, Walk
 from occufrl.models.episode import Episode
@@ -44,3 +45,8 @@ def play_to_the_end(
     while pressed:  # and the signal's handler has let the work go on
         with _interrupts.deferred() as pressed:
             play_episodes(learner, remaining, watchers, pressed)
+
+
+def draw(cumulative: Floats, uniform: float) -> int:
+    """The outcome that a uniform number picks, given the running sums of the probabilities."""
+    return int(cumulative.searchsorted(uniform * cumulative[-1], side="right"))

@@ -11,7 +11,7 @@ from occufrl._inputs import Floats, Integers, cached
 from occufrl.learners.base import Learner, State
 from occufrl.learners.feedback import Walk
 from occufrl.learners.history import occupancy_in
-from occufrl.models.layered import MDP, LayeredMDP
+from occufrl.models.layered import MDP
 from occufrl.polytopes import OccupancyPolytope, Polytope
 from occufrl.polytopes.budgets import Budget, best_within, cost_tables, place_budgets
 from occufrl.simulation.playing import Watcher
@@ -195,7 +195,7 @@ class UniformRegret(Series):
 class Coverage(Recorder):
     """Whether the learner's confidence set has held the true kernel in every episode."""
 
-    def __init__(self, mdp: MDP) -> None:
+    def __init__(self, mdp: Any) -> None:
         self.covered, self._mdp = True, mdp
         self._checked: Polytope | None = None
 
@@ -212,5 +212,5 @@ class Coverage(Recorder):
         """Look at the set with which the learner plays next."""
         confidence = learner.confidence
         if confidence is not None and self.covered and confidence.polytope is not self._checked:
-            assert isinstance(self._mdp, LayeredMDP)
-            self.covered, self._checked = confidence.covers(self._mdp), confidence.polytope
+            mdp = self._mdp._tabular if self._mdp.layout.factored else self._mdp
+            self.covered, self._checked = confidence.covers(mdp), confidence.polytope

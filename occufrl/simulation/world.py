@@ -107,9 +107,9 @@ class LayeredWorld(World):
         episodes = zip(*block[:5], self._policies, strict=True)
         for table, uniforms, states, actions, losses, kept in episodes:
             policy = learner.policy
-            if react:
-                react(policy)
             plain = type(policy) is np.ndarray and policy.shape == shape and policy.dtype == _FLOAT
+            if react:
+                react(policy if plain else layout.as_policy(policy))
             if not (plain and play(policy, table, uniforms, states, actions, losses, kept)):
                 # The slow check names the fault, or evens out the rounding.
                 policy = frozen(layout.as_policy(policy))

@@ -18,6 +18,8 @@ from occufrl.estimators import AggregateWeighting, ImportanceWeighting
 from occufrl.learners import Adaptive, History
 from occufrl.models import layers
 from occufrl.models.episode import Episode
+from occufrl.models.factored import FactoredMDP
+from occufrl.models.features import Features
 from occufrl.models.layout import Layout
 from occufrl.models.stationary import StationaryLayout, StationaryMDP
 from occufrl.polytopes import BoxPolytope, ConfidencePolytope, L1Polytope, OccupancyPolytope, Plan
@@ -88,6 +90,8 @@ def _episode(episode: Episode) -> Parts:
 #: Objects that count by a word and then by these public attributes, in order.
 SEQUENCES: dict[type, tuple[str, str]] = {
     Environment: ("environment", "mdp losses outcomes"),
+    FactoredMDP: ("factored model", "layout _vectors _arrivals"),
+    Features: ("features", "function horizon example stationary"),
     StationaryMDP: ("stationary model", "layout kernel _max_length"),
     StationaryLayout: ("stationary layout", "initial available discount at_goal"),
     Layout: ("layout", "layer_sizes initial available"),

@@ -16,6 +16,9 @@ from scipy import sparse
 from occufrl.errors import InputError
 from occufrl.learners import Learner, make_learner
 from occufrl.learners.base import State, nested, part_of
+from occufrl.learners.linear import LinearLearner
+from occufrl.models.factored import FactoredMDP
+from occufrl.models.features import Features
 from occufrl.models.layered import MDP
 from occufrl.models.layout import Layout
 from occufrl.regularizers import (
@@ -60,7 +63,9 @@ def save_learner(learner: Learner, path: str | os.PathLike[str]) -> None:
 
 
 def load_learner(
-    path: str | os.PathLike[str], model: MDP | Layout | Learner, **code: Any
+    path: str | os.PathLike[str],
+    model: MDP | FactoredMDP | Features | Layout | Learner,
+    **code: Any,
 ) -> Learner:
     """The saved learner, which continues exactly as it would have.
 
@@ -107,6 +112,12 @@ def _model_of(learner: Learner) -> State:
     """Enough of the model to tell it from another, in a form that forgives rounding."""
     layout, kernel = learner.layout, learner._kernel
     known = {} if kernel is None else {"kernel": kernel @ np.cos(np.arange(layout.n_states))}
+    if isinstance(learner, LinearLearner):
+        features = learner.features
+        known["example"] = features(0, features.example)
+        known["layers"] = np.array([features.horizon, learner._groups])
+        if learner._own_layout is None:
+            return known
     if layout.has_cycles:
         known |= {"discount": np.array([layout.discount]), "at_goal": layout.at_goal}
     if layout.average:

@@ -55,8 +55,8 @@ def _constant_rate(learner: Learner, run: Run) -> float | None:
 
 
 def _movement(learner: Learner, mdp: LayeredMDP) -> Movement | None:
-    """None for uniform play, which is not meant to move."""
-    return None if isinstance(learner, Uniform) else Movement(learner, mdp)
+    """None for uniform play, which is not meant to move, and where no policies are kept."""
+    return None if isinstance(learner, Uniform) or mdp.layout.factored else Movement(learner, mdp)
 
 
 #: A value for each recorded episode.
