@@ -22,6 +22,7 @@ from occufrl.cli.source import (
     read_limits,
     with_source,
 )
+from occufrl.models.layered import require_any_mdp
 from occufrl.offline import Estimate, SafePlan
 from occufrl.plots.drawing import figure_options
 from occufrl.storage.policy_file import policy_table
@@ -65,6 +66,7 @@ def solve(
             _check_output(path, suffixes, inputs=[request.source, request.start, request.rewards])
     limits = read_limits(limit)
     env = request.open(limits)
+    require_any_mdp(env.mdp)
     polytope, budgets = oc.OccupancyPolytope(env.mdp), budgets_of(env, limits)
     with printed_warnings():
         options: dict[str, Any] = {"eta": eta, "regularizer": regularizer, "solver": solver}

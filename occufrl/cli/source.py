@@ -19,7 +19,8 @@ from occufrl.solving import Budget
 Source = Annotated[
     str,
     typer.Argument(
-        help="riverswim, deepsea, combination-lock, random, a Gymnasium id such as FrozenLake-v1, "
+        help="riverswim, deepsea, combination-lock, random, low-rank, feature-lock, "
+        "a Gymnasium id such as FrozenLake-v1, "
         "or a file: a table (.csv, .tsv, .xlsx, .json), a graph (.json, .graphml), arrays (.npz, "
         ".mat), PRISM's or Storm's transitions (.tra) or a saved model (.npz).",
         metavar="SOURCE",
@@ -222,4 +223,8 @@ def ending_of(env: Environment) -> dict[str, Any]:
 
 def describe(env: Environment) -> str:
     mdp = env.mdp
-    return f"{env.name}: {mdp._ending()}, {mdp._folded.n_pairs:,} reachable pairs, {env.reward_map}"
+    if mdp.layout.factored:
+        size = f"{mdp.layout.n_states:,} states"
+    else:
+        size = f"{mdp._folded.n_pairs:,} reachable pairs"
+    return f"{env.name}: {mdp._ending()}, {size}, {env.reward_map}"

@@ -1,7 +1,7 @@
 """`occufrl validate`."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +9,7 @@ import occufrl as oc
 from occufrl._inputs import Floats
 from occufrl.cli.source import Request, describe, printed_warnings, with_source
 from occufrl.environments.libraries import toy_text
+from occufrl.models.layered import require_any_mdp
 from occufrl.storage.policy_file import load_policy
 from occufrl.validation import validate_confidence
 from occufrl.validation.limits import checked_episodes, checked_trials
@@ -58,7 +59,7 @@ def validate(
     if live and not toy_text.is_id(source):
         raise oc.InputError(f"--live needs a Gymnasium id such as FrozenLake-v1, not {source}")
     env = request.open()
-    mdp = env.mdp
+    mdp: Any = require_any_mdp(env.mdp)
     if live and (request.discount is not None or request.goal or request.average):
         raise oc.InputError(
             "--live plays whole episodes as they are; leave out --discount, --goal and --average"

@@ -12,7 +12,7 @@ from typing import Any
 
 from occufrl import _inputs
 from occufrl.environments import files, foreign, model_file
-from occufrl.environments.builtin import tabular
+from occufrl.environments.builtin import factored, tabular
 from occufrl.environments.endings import Ending
 from occufrl.environments.environment import Environment
 from occufrl.environments.libraries import objects, toy_text
@@ -33,6 +33,8 @@ _BUILT_IN: dict[str, Reader] = {
     "deepsea": tabular.deep_sea,
     "combination-lock": tabular.combination_lock,
     "random": tabular.random_layered,
+    "low-rank": factored.low_rank,
+    "feature-lock": factored.feature_lock,
 }
 _INAPPLICABLE = {
     "start": "has its own start",
@@ -129,7 +131,7 @@ def _read(name: str, read: Reader, given: dict[str, Any], options: dict[str, Any
 
 def _with_max_length(env: Environment, max_length: float) -> Environment:
     layout = env.mdp.layout
-    if not layout.at_goal.any() or layout.discount < 1:
+    if not layout.has_cycles or layout.average or layout.discount < 1:
         raise InputError(
             "--max-length (max_length= in Python) bounds the steps to a goal; it needs --goal, "
             "and none of --horizon, --discount and --average"

@@ -14,7 +14,7 @@ from occufrl.environments.labels import plain
 from occufrl.environments.model_file import write_model
 from occufrl.errors import InputError
 from occufrl.learners import Learner
-from occufrl.models.layered import MDP
+from occufrl.models.layered import MDP, require_any_mdp
 from occufrl.polytopes import Plan
 from occufrl.solving import Step
 from occufrl.storage.policy_file import COLUMNS, policy_table
@@ -33,11 +33,14 @@ def save(value: Any, path: str | os.PathLike[str]) -> None:
     """
     if isinstance(value, MDP):
         value = Environment(value, np.zeros(value.layout.shape), reward_map=RewardMap(0, 1))
+    if hasattr(value, "_why_not_tabular"):
+        require_any_mdp(value)
     if not isinstance(value, Environment):
         columns, suffix = _table(value), checked_suffix(path, TABLE_SUFFIXES)
         with replacing(path) as temporary:
             _write_table(columns, temporary, "," if suffix == ".csv" else "\t")
         return
+    require_any_mdp(value.mdp)
     suffix = checked_suffix(path, MODEL_SUFFIXES)
     with replacing(path) as temporary:
         if suffix == ".npz":

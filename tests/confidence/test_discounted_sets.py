@@ -115,6 +115,17 @@ def test_a_box_of_no_width_gives_the_known_step_at_rare_states_too(discount, eta
     assert np.allclose(step.log_occupancy, known.log_occupancy, rtol=1e-7, atol=1e-6)
 
 
+@pytest.mark.parametrize("on", ["pairs", "triples"])
+def test_causal_entropy_on_a_box_of_no_width_is_soft_value_iteration(on):
+    values, own = np.zeros(S), (on == "triples") * (KERNEL * np.log(KERNEL)).sum(axis=2)
+    for _ in range(400):
+        weights = np.exp(-LOSSES - own - GAMMA * KERNEL @ values)
+        values = -np.log(weights.sum(axis=1))
+    box = oc.BoxPolytope(KERNEL, KERNEL, MDP.layout)
+    step = oc.solve(box, LOSSES, eta=1, regularizer=oc.CausalEntropy(), on=on)
+    assert np.allclose(step.policy, weights * np.exp(values)[:, None], atol=1e-3)
+
+
 def test_a_state_without_actions_is_avoided_where_the_set_allows():
     losses = LOSSES.copy()
     losses[3] = np.inf

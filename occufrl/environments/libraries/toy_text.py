@@ -130,6 +130,8 @@ def _published_model(env: Any, name: str, start: Any) -> wrappers.Model:
             "FrozenLake-v1, CliffWalking-v1 or Taxi-v4, or give oc.load the model's arrays"
             + ", as in oc.load(env.unwrapped.dynamics)"
             * hasattr(env, "dynamics")
+            + '. To learn without a table, give the learner "linear-po" oc.bridge.features(...) '
+            "and play it with oc.bridge.play; see docs/features.md"
         )
     if getattr(env, "fickle_passenger", False):
         raise InputError(

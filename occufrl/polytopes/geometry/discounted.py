@@ -101,7 +101,6 @@ class DiscountedTriples(_Discounted, Triples):
     """z is q(x,a,x′) on the network's transitions."""
 
     name = "discounted triples"
-    differentiable = False
 
     def dual_point(self, cost: Floats, values: Floats) -> tuple[Floats, Floats, Integers]:
         """ln q, ln p and p's groups at the minimiser of Shannon's Lagrangian for the multipliers v.
