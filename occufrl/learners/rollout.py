@@ -46,7 +46,7 @@ class CompiledRollout(NamedTuple):
     @property
     def kind(self) -> Hashable:
         """Rollouts of one kind in one model can go side by side."""
-        return self.step.kind, self.rule.range > 0
+        return self.step.kind, self.rule.range > 0, self.history().confidence is None
 
     @property
     def latest(self) -> Step:
@@ -79,7 +79,8 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
     saved = _SAVED * (1 + (first.rule.range > 0) + (polytope.row_sets is not None))
     saved += SAVED_BY_LANES * polytope._folded.n_pairs * (widths[0] > 1)
     share, example = len(jobs) * saved / _COMPILING, partial(_arguments, jobs[:1], 1, 0)
-    if not repays(step.alone, play_and_learn, example, share * size, share * episodes_left):
+    key = play_and_learn, polytope.row_sets is None
+    if not repays(key, play_and_learn, example, share * size, share * episodes_left):
         return None
     played: list[int] = []
     for width in widths:
@@ -88,7 +89,7 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
 
 
 def _play(jobs: Sequence[Job], width: int) -> list[int]:
-    from occufrl.learners.kernels.calling import address_of
+    from occufrl.jit.compiling import address_of
     from occufrl.learners.kernels.rollout import LearnerStates, play_and_learn
 
     step, polytope = jobs[0][0].step, jobs[0][0].latest.polytope

@@ -24,7 +24,7 @@ ACCEPTED, GAP, RESIDUAL, ITERATIONS = range(4)
 # Idle lanes cost as much as busy ones, so fewer problems than this go one by one.
 _LEAST_LANES = 4
 # Roughly, in seconds: compiling a step for lanes, and what they save a step for each pair.
-_COMPILING_LANES, SAVED_BY_LANES = 12.0, 1e-7
+_COMPILING_LANES, SAVED_BY_LANES = 6.0, 1e-7
 # What each kernel would have saved this process so far, as a share of its time to compile.
 _forgone: defaultdict[Hashable, float] = defaultdict(float)
 _eager = ContextVar("eager", default=False)
@@ -116,8 +116,10 @@ def repays(
     It would save the shares `now` and `in_all` of its time to compile, on this call and on the
     rest of the job. What earlier calls have gone without counts too, so many short jobs compile it.
     """
-    from occufrl.learners.kernels.calling import is_compiled
+    from occufrl.jit.compiling import is_compiled
 
+    if not hasattr(kernel, "py_func"):  # under NUMBA_DISABLE_JIT
+        return False
     wanted = _eager.get() or _forgone[key] + in_all >= 1 or is_compiled(kernel, *arguments())
     _forgone[key] += 1.0 if wanted else now
     return wanted

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import occufrl as oc
+from occufrl.jit import compiling
 from occufrl.learners import rollout
-from occufrl.learners.kernels import calling
 from occufrl.simulation import Simulation
 from occufrl.solving import compiled_step
 
@@ -110,7 +110,7 @@ def test_with_an_empty_cache_only_a_long_job_or_many_short_ones_compile(monkeypa
         simulation(oc.make_learner("ftrl", RIVER.mdp), episodes=episodes).play_block()
         return bool(rolled)
 
-    monkeypatch.setattr(calling, "is_compiled", lambda *_: False)
+    monkeypatch.setattr(compiling, "is_compiled", lambda *_: False)
     monkeypatch.setattr(compiled_step, "_forgone", defaultdict(float))
     oc.compare(RIVER, ["ftrl", "anytime-ftrl"], episodes=30, seeds=8)
     assert not rolled

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numba
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -32,18 +31,3 @@ def _call_step(
 
 
 call_step: Any = intrinsic(_call_step)
-
-
-def address_of(kernel, *arguments):
-    signature = tuple(map(numba.typeof, arguments))
-    kernel.compile(signature)
-    found = kernel.overloads[signature]
-    assert found.signature.return_type == _SOLUTIONS
-    return found.library.get_pointer_to_function(found.fndesc.llvm_func_name)
-
-
-def is_compiled(kernel, *arguments):
-    signature = tuple(map(numba.typeof, arguments))
-    return signature in kernel.overloads or any(
-        key[0] == signature for key in kernel._cache._cache_file._load_index()
-    )

@@ -3,10 +3,16 @@
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
-from occufrl.jit.compiling import kernel
+from occufrl.jit.compiling import kernel, leaf
+from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import fill
 from occufrl.passes.forms import Flat, Network, RowSets
-from occufrl.passes.rows import cheapest_row
+from occufrl.passes.rows import _sort, cheapest_row, is_ball
+
+# So many targets go through the layers together, which bounds the memory.
+_TARGETS = 32
+# A layer's distinct sets are padded to a multiple of this, so that no loop has a scalar tail.
+_PADDING = 8
 
 
 @kernel
@@ -19,30 +25,128 @@ def extreme_reach(
     takes that minimum from its `leader`, which has the same set of rows.
     """
     net = Network(*arrays)
-    n_states = net.first_pair.size - 1
-    values, least, bounds = np.empty(n_states), np.empty(policy.size), np.empty(targets.size)
-    scratch, row, order = np.empty(n_states), np.empty(n_states), np.empty(n_states + 1, np.int64)
-    order[0] = -1
-    for k in range(targets.size):
-        layer = 0
-        while net.layers[layer + 1] <= targets[k]:
-            layer += 1
-        fill(values[net.layers[layer] : net.layers[layer + 1]], 0.0)
-        values[targets[k]] = sign
-        for h in range(layer - 1, -1, -1):
-            for x in range(net.layers[h], net.layers[h + 1]):
-                mean = 0.0
-                for i in range(net.first_pair[x], net.first_pair[x + 1]):
-                    if leader[i] == i:
-                        first = np.int64(net.out_start[i])
-                        ahead = scratch[: net.out_start[i + 1] - first]
-                        for j in range(ahead.size):
-                            ahead[j] = values[net.out_state[first + j]]
-                        least[i] = cheapest_row(sets, i, first, ahead, order, row)
-                    mean += policy[i] * least[leader[i]]
-                values[x] = mean
-        total = 0.0
-        for x in range(net.initial.size):
-            total += net.initial[x] * values[x]
-        bounds[k] = abs(total)
+    most_states = most_pairs = box_rows = box_columns = 0
+    for h in range(net.layers.size - 1):
+        pairs = np.int64(net.first_pair[net.layers[h + 1]] - net.first_pair[net.layers[h]])
+        most_states = max(most_states, np.int64(net.layers[h + 1] - net.layers[h]))
+        most_pairs = max(most_pairs, pairs + _PADDING)
+        if _is_full_box(net, sets, h):
+            box_rows = max(box_rows, np.int64(net.layers[h + 2] - net.layers[h + 1]))
+            box_columns = max(box_columns, pairs + _PADDING)
+    together, bounds = min(_TARGETS, targets.size), np.empty(targets.size)
+    values = np.empty((together, most_states))
+    orders = np.empty((together, most_states + 1), np.int64)
+    by_set, by_state = np.empty((3, most_pairs)), np.empty((2, most_states))
+    column, boxes = np.empty((2, most_pairs), np.uint32), np.empty((2, box_rows, box_columns))
+    for first in range(0, targets.size, _TARGETS):
+        some = targets[first : first + _TARGETS]
+        for k in range(some.size):
+            orders[k, 0] = -1
+        for h in range(net.layers.size - 2, -1, -1):
+            count = _number_sets(net, leader, h, column)
+            _back_up(
+                net, sets, policy, h, some, sign, column, count, values, orders,
+                boxes, by_set, by_state,
+            )  # fmt: skip
+        for k in range(some.size):
+            total = 0.0
+            for x in short_range(0, net.initial.size):
+                total += net.initial[x] * values[k, x]
+            bounds[first + k] = abs(total)
     return bounds
+
+
+@leaf
+def _is_full_box(net: Network, sets: RowSets, h: int) -> bool:
+    """Whether every pair of layer h has a box on all the states of the next."""
+    if is_ball(sets) or h + 2 >= net.layers.size:
+        return False
+    first, last = net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]
+    entries = np.int64(net.out_start[last] - net.out_start[first])
+    return bool(entries == np.int64(last - first) * np.int64(net.layers[h + 2] - net.layers[h + 1]))
+
+
+@leaf
+def _number_sets(net: Network, leader: Integers, h: int, column: Integers) -> int:
+    """Count the layer's distinct sets. `column` gets each pair's set, and each set's pair."""
+    first, count = net.first_pair[net.layers[h]], 0
+    for i in short_range(first, net.first_pair[net.layers[h + 1]]):
+        if leader[i] == i:
+            column[0, i - first], column[1, count], count = count, i, count + 1
+        column[0, i - first] = column[0, leader[i] - first]
+    return count
+
+
+@leaf
+def _back_up(
+    net: Network,
+    sets: RowSets,
+    policy: Floats,
+    h: int,
+    targets: Integers,
+    sign: float,
+    column: Integers,
+    count: int,
+    values: Floats,
+    orders: Integers,
+    boxes: Floats,
+    by_set: Floats,
+    by_state: Floats,
+) -> None:
+    """Replace each target's row of `values`, f on layer h + 1, with f on layer h."""
+    first_state, last_state = net.layers[h], net.layers[h + 1]
+    first_pair, full = net.first_pair[first_state], _is_full_box(net, sets, h)
+    width = (count + _PADDING - 1) // _PADDING * _PADDING
+    size = np.int64(net.layers[h + 2] - last_state) if full else 0
+    lower, slack = boxes[0, :size], boxes[1, :size]
+    unplaced, spare, least = by_set[0, :width], by_set[1, :width], by_set[2, :width]
+    for c in short_range(0, width if full else 0):
+        start, rest = np.uint64(net.out_start[column[1, min(np.int64(c), count - 1)]]), 1.0
+        for j in short_range(0, size):
+            lower[j, c] = sets.lower[start + j]
+            slack[j, c], rest = sets.upper[start + j] - lower[j, c], rest - lower[j, c]
+        unplaced[c] = max(rest, 0.0)
+    for k in range(targets.size):
+        ahead, order = values[k], orders[k]
+        if targets[k] < last_state:
+            if targets[k] >= first_state:
+                fill(ahead, 0.0)
+                ahead[targets[k] - np.int64(first_state)] = sign
+            continue
+        if full:
+            _sort(ahead[:size], order)
+            _fill_boxes(lower, slack, unplaced, ahead, order, spare, least)
+        for c in short_range(0, 0 if full else count):
+            i = column[1, c]
+            start = np.int64(net.out_start[i])
+            cost = by_state[0, : net.out_start[i + 1] - start]
+            for j in short_range(0, cost.size):
+                cost[j] = ahead[net.out_state[start + np.int64(j)] - last_state]
+            least[c] = cheapest_row(sets, np.int64(i), start, cost, order, by_state[1])
+        for x in short_range(first_state, last_state):
+            mean = 0.0
+            for i in short_range(net.first_pair[x], net.first_pair[x + 1]):
+                mean += policy[i] * least[column[0, i - first_pair]]
+            ahead[x - first_state] = mean
+
+
+@leaf
+def _fill_boxes(
+    lower: Floats,
+    slack: Floats,
+    unplaced: Floats,
+    cost: Floats,
+    order: Integers,
+    spare: Floats,
+    least: Floats,
+) -> None:
+    """`cheapest_row` for a box in each column. They all rank the next states alike."""
+    for c in range(least.size):
+        spare[c], least[c] = unplaced[c], 0.0
+    for rank in range(lower.shape[0]):
+        j = order[rank + 1]
+        floor, room, value = lower[j], slack[j], cost[j]
+        for c in range(least.size):
+            added = min(spare[c], room[c])
+            spare[c] -= added
+            least[c] += (floor[c] + added) * value
