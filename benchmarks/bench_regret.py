@@ -1,17 +1,18 @@
-"""Regret at default settings: the table of docs/regret.md, its targets, and hostile losses.
+"""Regret at default settings: the tables of docs/regret.md, each with its mean and its worst seed.
 
-Nothing here is timed. Without flags it takes about a quarter of an hour; --everything takes hours.
+Nothing here is timed. All sections together take about half an hour; name some to run only those.
 """
 
 import argparse
 import statistics
+import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import occufrl as oc
-from occufrl.adversaries import Bernoulli, Switching, make_adversary
+from occufrl.adversaries import Bernoulli, Corrupted, Switching
 from timing import print_header, print_row
 
 MODELS = {
@@ -21,14 +22,32 @@ MODELS = {
     "DeepSea": partial(oc.load, "deepsea"),
     "random": partial(oc.load, "random", horizon=5, states=10, actions=4, successors=3, seed=1),
 }
-LOSSES = ("bernoulli", "corrupted", "switching")
+UNKNOWN = ":transitions=unknown"
+FTRLS = ("ftrl", "ada-ftrl", "anytime-ftrl")
+POS = ("ada-po", "anytime-po")
 RIVALS = ("ucbvi", "psrl", "q-ucb")
-QUICK = ("uniform", "ftrl", "ada-ftrl", "ada-po", *RIVALS)
-OTHERS = (
-    *("o-reps", "bobw", "po", "po-bonus", "po-dilated", "ftrl-optimistic", "uob-reps", "uc-o-reps"),
-    *("pomd unknown", "ada-ftrl unknown", "ada-po unknown"),
+PAPERS = (
+    "o-reps",
+    "bobw",
+    "po",
+    "po-bonus",
+    "po-dilated",
+    "ftrl-optimistic",
+    "uob-reps",
+    "uc-o-reps",
 )
-SHARES_OF_UNIFORM = {"ada-ftrl unknown": 0.05, "ada-po": 0.25, "ucbvi": 0.02, "psrl": 0.02}
+
+#: Each arm's mean loss, before and after so many episodes. The rule was chosen on the first five.
+BANDITS = {
+    "steady, wide gap": ([0.1, 0.9], 0, [0.1, 0.9]),
+    "steady": ([0.2, 0.5], 0, [0.2, 0.5]),
+    "steady, ten arms": ([0.3] + [0.5] * 9, 0, [0.3] + [0.5] * 9),
+    "bad at first": ([1.0, 0.5], 200, [0.2, 0.5]),
+    "decoy": ([1.0, 0.6], 100, [0.0, 0.3]),
+    "steady, five arms": ([0.4, 0.5, 0.6, 0.7, 0.8], 0, [0.4, 0.5, 0.6, 0.7, 0.8]),
+    "bad at first, three arms": ([0.9, 0.5, 0.6], 500, [0.3, 0.5, 0.6]),
+    "decoy, four arms": ([1.0, 0.5, 0.7, 0.7], 300, [0.1, 0.4, 0.7, 0.7]),
+}
 
 SMALL = oc.load("riverswim", states=2, horizon=3).mdp
 LEFT = np.tile([1.0, 0.0], (SMALL.n_states, 1))
@@ -55,77 +74,126 @@ def flicker(episodes):
     return Switching([0.8 + 0.2 * LEFT, 0.2 * LEFT], every=25)
 
 
-def play(label, mdp, adversary, episodes, seeds):
-    """The mean regret, and whether every confidence set held the true kernel throughout."""
-    name, _, unknown = label.partition(" ")
-    runs = []
-    for seed in range(seeds):
-        options = {"seed": seed} if name == "psrl" else {}
-        learner = oc.make_learner(
-            name, mdp.layout if unknown else mdp, episodes=episodes, **options
-        )
-        runs.append(oc.run(learner, mdp, adversary, episodes=episodes, seed=seed))
-    return np.mean([run.regret for run in runs]), all(run.covered is not False for run in runs)
+def bandit(before, episodes, after):
+    """The model, and Bernoulli losses whose means change after so many episodes."""
+    means = Switching([[before], [after]], after=[episodes]) if episodes else [after]
+    return oc.LayeredMDP.bandit(len(after)), Bernoulli(means)
 
 
-def shown(result):
-    regret, covered = result
-    return f"{regret:,.0f}" + ("" if covered else " (missed the kernel)")
+def compare(source, adversary, learners, episodes, seeds):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*failed")
+        named = {one: one for one in learners}
+        return oc.compare(source, named, adversary=adversary, episodes=episodes, seeds=seeds)
 
 
-def table(models, learners, episodes, seeds):
-    """Print a row for each model and kind of losses, and return the results."""
-    title = f"Mean regret over {seeds} seeds after {episodes:,} episodes"
-    print_header(title, "Model", "Losses", *learners)
-    results = {}
-    for model, load in models.items():
-        env = load()
-        for losses in LOSSES:
-            adversary = make_adversary(losses, env, episodes=episodes)
-            row = {one: play(one, env.mdp, adversary, episodes, seeds) for one in learners}
-            print_row([model, losses, *map(shown, row.values())])
-            results[model, losses] = row
-    return results
+def regrets(source, adversary, learners, episodes, seeds):
+    """Each learner's regret on each seed."""
+    runs = compare(source, adversary, learners, episodes, seeds).runs
+    return {one: runs["regret"][runs["learner"] == one].to_numpy() for one in learners}
 
 
-def against_ftrl(results):
-    pairs = [
-        (row["ada-ftrl"][0], row["ftrl"][0])
-        for (_, losses), row in results.items()
-        if losses != "switching"
-    ]
-    ratios = [ours / theirs for ours, theirs in pairs if min(ours, theirs) > 0]
-    print(
-        f"\nada-ftrl over ftrl, on the {len(ratios)} of {len(pairs)} stochastic and corrupted "
-        f"cases where both regrets are positive: geometric mean "
-        f"{statistics.geometric_mean(ratios):.2f} (target 0.5), worst {max(ratios):.2f} "
-        "(target 1.25)"
+def shown(values):
+    return f"{values.mean():,.0f} ({values.max():,.0f})".replace("-", "−")
+
+
+def bandits(given):
+    seeds, episodes = given.seeds or 64, given.episodes or 20_000
+    title = f"Bandits, {seeds} seeds of {episodes:,} episodes; the targets over ftrl are 0.5 and 3"
+    print_header(title, "Arms", *FTRLS, "Mean over ftrl's", "Worst over ftrl's")
+    for label, case in BANDITS.items():
+        found = regrets(*bandit(*case), FTRLS, episodes, seeds)
+        ours, theirs = found["anytime-ftrl"], found["ftrl"]
+        ratios = ours.mean() / theirs.mean(), ours.max() / theirs.max()
+        print_row([label, *map(shown, found.values()), *(f"{one:.2f}" for one in ratios)])
+
+
+def bernoulli(given):
+    seeds, ratios = given.seeds or 48, []
+    print_header(f"Bernoulli losses, {seeds} seeds", "Model", *FTRLS[1:], "Ratio of the means")
+    for model, load in given.models.items():
+        found = regrets(load(), "bernoulli", FTRLS[1:], given.episodes or 3000, seeds)
+        ratios.append(found["anytime-ftrl"].mean() / found["ada-ftrl"].mean())
+        print_row([model, *map(shown, found.values()), f"{ratios[-1]:.2f}"])
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f} (target 1.15)")
+
+
+def table(given):
+    learners = given.learners or ("uniform", "ftrl", "anytime-ftrl", "anytime-po", *RIVALS[:2])
+    print_header("Across models", "Model", "Losses", *learners)
+    for model, load in given.models.items():
+        for losses in given.losses or ("bernoulli", "corrupted", "switching"):
+            found = regrets(load(), losses, learners, given.episodes or 3000, given.seeds or 16)
+            print_row([model, losses, *map(shown, found.values())])
+
+
+def riverswim(given):
+    tuned = [name + UNKNOWN for name in (*FTRLS[1:], *POS)]
+    print_header("RiverSwim with Bernoulli losses", "Learner", "Regret")
+    for one in given.learners or (*tuned, "ada-po", "q-ucb", *PAPERS):
+        found = regrets("riverswim", "bernoulli", [one], given.episodes or 3000, given.seeds or 16)
+        print_row([one, shown(found[one])])
+
+
+def hostile(given):
+    learners = given.learners or ("uniform", *FTRLS, "anytime-ftrl" + UNKNOWN, *RIVALS[:2])
+    episodes = given.episodes or 4000
+    print_header("Hostile losses", "Losses", *learners)
+    for maker in (decoy, late_bloomer, tides, flicker):
+        found = regrets(SMALL, maker(episodes), learners, episodes, given.seeds or 16)
+        print_row([maker.__name__.replace("_", " "), *map(shown, found.values())])
+
+
+def long(given):
+    """`ada-ftrl` is also played as if it had been told a hundredth of the run's length."""
+    episodes = given.episodes or 100_000
+    learners = {name: name for name in FTRLS}
+    learners["ada-ftrl, told 1%"] = lambda mdp: oc.make_learner(
+        "ada-ftrl", mdp, episodes=episodes // 100
     )
+    curves = oc.compare(
+        "riverswim", learners, adversary="bernoulli", episodes=episodes, seeds=given.seeds or 16
+    ).curves
+    marks = episodes // 100, episodes // 10, episodes
+    print_header("A long run on RiverSwim", "Learner", *(f"{mark:,}" for mark in marks))
+    for name in learners:
+        own = curves[curves["learner"] == name]
+        print_row([name, *(shown(own["regret"][own["episode"] == mark]) for mark in marks)])
 
 
-def on_riverswim(known, episodes, seeds):
-    """Every learner against Bernoulli losses. `known` has the results at hand."""
-    env = MODELS["RiverSwim"]()
-    print_header("RiverSwim", "Learner", "Regret", "Share of uniform's", "Target")
-    for one in QUICK + OTHERS:
-        if one not in known:
-            known[one] = play(one, env.mdp, Bernoulli(env.losses), episodes, seeds)
-        target = f"{SHARES_OF_UNIFORM[one]:.0%}" if one in SHARES_OF_UNIFORM else ""
-        print_row([one, shown(known[one]), f"{known[one][0] / known['uniform'][0]:.1%}", target])
+def search(given):
+    """The worst for the rule among random bandits whose means change once."""
+    rng, episodes, found = np.random.default_rng(0), given.episodes or 20_000, []
+    for _ in range(60):
+        before, after = rng.random((2, rng.choice([2, 3, 5, 10]))).round(1)
+        change = int(episodes * 10 ** rng.uniform(-2.5, -0.2))
+        corrupted = rng.random() < 0.3
+        mdp, adversary = bandit(before, 0 if corrupted else change, after)
+        if corrupted:
+            before, adversary = 1 - after, Corrupted(adversary, budget=change)
+        both = regrets(mdp, adversary, FTRLS[::2], episodes, given.seeds or 16)
+        ratio = both["anytime-ftrl"].mean() / max(1.0, both["ftrl"].mean())
+        found.append((ratio, [before.round(1), change, after, *map(shown, both.values())]))
+    found.sort(key=lambda one: -one[0])
+    title = f"ftrl has the lower mean on {sum(one[0] > 1 for one in found)} of 60 random bandits"
+    print_header(title, "Means at first", "Until", "Means afterwards", *FTRLS[::2])
+    for _, row in found[:5]:
+        print_row(row)
 
 
-def hostile(title, makers, learners, lengths, seeds):
-    print_header(f"{title}: mean regret over {seeds} seeds", "Losses", "Episodes", *learners)
-    for maker in makers:
-        for length in lengths:
-            row = (shown(play(one, SMALL, maker(length), length, seeds)) for one in learners)
-            print_row([maker.__name__.replace("_", " "), f"{length:,}", *row])
+SECTIONS = {
+    one.__name__: one for one in (bandits, bernoulli, table, riverswim, hostile, long, search)
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--episodes", type=int, default=3000)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}")
+    parser.add_argument("--seeds", type=int)
+    parser.add_argument("--episodes", type=int)
+    parser.add_argument("--learner", dest="learners", action="append", help="for a table's own")
+    parser.add_argument("--losses", action="append", help="a named adversary, for `table`")
+    parser.add_argument("--model", action="append", choices=MODELS, help="only this one")
     parser.add_argument(
         "--table",
         nargs=2,
@@ -134,26 +202,13 @@ def main():
         metavar=("FILE", "START"),
         help="add a table of transitions, over 10 steps from that start",
     )
-    parser.add_argument("--everything", action="store_true", help="every learner on every model")
-    parser.add_argument("--only", choices=("table", "riverswim", "rivals", "predictions"))
     given = parser.parse_args()
-    episodes, seeds, results = given.episodes, given.seeds, {}
-    lengths = (episodes // 3, 4 * (episodes // 3))
-    if given.only in (None, "table"):
-        tables = {
-            Path(file).stem: partial(oc.load, file, horizon=10, start=start)
-            for file, start in given.table
-        }
-        results = table(MODELS | tables, QUICK + OTHERS * given.everything, episodes, seeds)
-        against_ftrl(results)
-    if given.only in (None, "riverswim"):
-        on_riverswim(results.get(("RiverSwim", "bernoulli"), {}), episodes, seeds)
-    if given.only in (None, "rivals"):
-        learners = ("uniform", *RIVALS, "ada-ftrl unknown")
-        hostile("Against the rivals", [decoy], learners, lengths, seeds)
-    if given.only in (None, "predictions"):
-        makers = [late_bloomer, decoy, tides, flicker]
-        hostile("Against the predictions", makers, QUICK[:4], lengths, seeds)
+    given.models = {name: MODELS[name] for name in given.model or MODELS} | {
+        Path(file).stem: partial(oc.load, file, horizon=10, start=start)
+        for file, start in given.table
+    }
+    for name in given.sections or SECTIONS:
+        SECTIONS[name](given)
 
 
 if __name__ == "__main__":
