@@ -5,6 +5,7 @@ from occufrl.learners import (  # noqa: F401
     adaptive,
     bandits,
     constrained,
+    linear,
     occupancy,
     policy_gradient,
     policy_optimization,

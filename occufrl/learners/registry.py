@@ -8,6 +8,8 @@ from occufrl import _inputs
 from occufrl.errors import InputError
 from occufrl.learners.base import NO_CYCLES, Learner
 from occufrl.learners.knowledge import SetOptions
+from occufrl.models.factored import FactoredMDP
+from occufrl.models.features import Features
 from occufrl.models.layered import MDP, require_any_mdp
 from occufrl.models.layout import Layout
 
@@ -31,6 +33,7 @@ def named(
     With `transitions="known"` it gets the model, and with "unknown" only the layout. With "either"
     it gets whichever the user gave, or the layout if they say `transitions="unknown"`. `doc`
     is the docstring of a recipe that `partial` made. `cycles` says that it takes a `StationaryMDP`.
+    With "features" it gets `Features` or a layout.
     A parameter `sets`, whose default is a `SetOptions`, stands for all of its fields.
     """
 
@@ -59,29 +62,40 @@ def learner_options(name: str) -> list[str]:
 
 
 def make_learner(
-    name: str, mdp: MDP | Layout, *, episodes: int = 10_000, **options: Any
+    name: str, mdp: MDP | FactoredMDP | Features | Layout, *, episodes: int = 10_000, **options: Any
 ) -> Learner:
     """A named learner; docs/learners.md lists them. `episodes` only tunes the defaults."""
     valid = learner_options(name)
     for option in options:
         _inputs.one_of(f"option of {name}", option, valid)
-    if not isinstance(mdp, Layout):
-        require_any_mdp(mdp)
-    episodes = _inputs.count("episodes", episodes)
-    settings = {"episodes": episodes, **options}
-    entry, layout = _ENTRIES[name], mdp if isinstance(mdp, Layout) else mdp.layout
-    transitions = entry.transitions
+    episodes, entry = _inputs.count("episodes", episodes), _ENTRIES[name]
+    settings, transitions = {"episodes": episodes, **options}, entry.transitions
     if transitions == "either":
-        asked = options.pop("transitions", "unknown" if mdp is layout else "known")
+        usual = "unknown" if isinstance(mdp, Layout | FactoredMDP) else "known"
+        asked = options.pop("transitions", usual)
         transitions = _inputs.one_of("value of transitions", asked, ("known", "unknown"))
         settings["transitions"] = transitions
-    if layout.has_cycles and not entry.cycles:
-        raise InputError(f"cannot make {name}: {NO_CYCLES}")
-    if transitions == "known" and mdp is layout:
-        raise InputError(f"{name} needs the transitions; give the model, not its layout")
+    model = _shown(name, mdp, transitions)
     if sets := inspect.signature(entry.recipe).parameters.get("sets"):
         given = {field: options.pop(field) for field in SetOptions._fields if field in options}
         options["sets"] = sets.default._replace(**given)
-    learner = entry.recipe(layout if transitions == "unknown" else mdp, episodes, **options)
+    learner = entry.recipe(model, episodes, **options)
     learner.name, learner.settings = name, settings
     return learner
+
+
+def _shown(name: str, mdp: Any, transitions: str) -> MDP | Features | Layout:
+    """What the recipe may know of the model."""
+    if isinstance(mdp, FactoredMDP):
+        known = transitions == "known"
+        mdp = mdp._tabular if known else mdp.features if transitions == "features" else mdp.layout
+    if transitions == "features" and isinstance(mdp, Features):
+        return mdp
+    layout = mdp if isinstance(mdp, Layout) else require_any_mdp(mdp).layout
+    if layout.has_cycles and not _ENTRIES[name].cycles:
+        raise InputError(f"cannot make {name}: {NO_CYCLES}")
+    if transitions != "known":
+        return layout
+    if mdp is layout:
+        raise InputError(f"{name} needs the transitions; give the model, not its layout")
+    return require_any_mdp(mdp)
