@@ -22,7 +22,7 @@ from occufrl.passes.forms import DEEP
 _MOST_DENSE = 20_000  # entries of a matrix of states by pairs, up to which sparse ones are slower
 # Where an iteration suits the model, a factorisation still takes its place up to this much work.
 _CHEAP_OPERATIONS = 1e8
-_REDUCTION, _MOST_PRODUCTS = 1e-7, 400
+_ROUGH, _EXACT, _MOST_PRODUCTS = 1e-7, 1e-12, 400
 
 
 class Circulation(NamedTuple):
@@ -85,10 +85,10 @@ class Balances:
             shares = shares * np.append(weights, 0.0).take(self._pairs)
         return self._matrix(shares)
 
-    def solver(self, weighted: Any) -> Solve:
+    def solver(self, weighted: Any, *, exact: bool = False) -> Solve:
         """From changes of the equations to the levels that make them, if d ln q = weights·drops.
 
-        `weighted` is the `jacobian` with those weights.
+        `weighted` is the `jacobian` with those weights. Unless `exact`, an iteration stops early.
         """
         if isinstance(weighted, np.ndarray):
             return _dense_lu(weighted @ self.drops + np.diag(self.pinned))
@@ -96,7 +96,7 @@ class Balances:
         graph = self._graph.chains.graph
         if graph.methods[0] or graph.operations <= _CHEAP_OPERATIONS:
             return sparse_lu(matrix, pivoting=False)
-        return partial(_iterate, matrix)
+        return partial(_iterate, matrix, _EXACT if exact else _ROUGH)
 
     def values(self, levels: Floats) -> Floats:
         """v: at each state, its own level plus those of the groups around it."""
@@ -125,8 +125,11 @@ def _dense_lu(matrix: Floats) -> Solve:
     return lambda right: dgetrs(factors, order, right)[0]
 
 
-def _iterate(matrix: sparse.csr_array, right: Floats) -> Floats:
+def _iterate(matrix: sparse.csr_array, reduction: float, right: Floats) -> Floats:
     from occufrl.numerics.gmres import gmres
 
     scales = 1 / matrix.diagonal()
-    return scales * gmres(lambda x: matrix @ (scales * x), right, _REDUCTION, _MOST_PRODUCTS)[0]
+    scaled, left = gmres(lambda x: matrix @ (scales * x), right, reduction, _MOST_PRODUCTS)
+    if not left <= 1e4 * reduction:
+        raise SolverError("its linearised equations are too large to factorise, and GMRES stalls")
+    return scales * scaled

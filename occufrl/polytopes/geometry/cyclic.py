@@ -1,12 +1,14 @@
 """Pairs over the polytope of a stationary model, where q counts visits."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from occufrl import passes
 from occufrl._inputs import Floats
 from occufrl.errors import SolverError
+from occufrl.models.balances import Circulation
 from occufrl.models.stationary import StationaryMDP
 from occufrl.polytopes.geometry.base import Domain, Geometry
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
@@ -39,6 +41,10 @@ class Cyclic(Geometry):
     @property
     def has_cycles(self) -> bool:
         return True
+
+    @cached_property
+    def circulation(self) -> Circulation:
+        return Circulation.of(self.chains)
 
     def holds_total(self, occupancy: Floats) -> bool:
         """Whether a constraint fixes Σq at this point, so that every step has a price."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from occufrl.errors import SolverError
 from occufrl.models.elimination import NO_PATTERN
+from occufrl.numerics.continuation import Continuation
 from occufrl.polytopes.geometry.cyclic import Cyclic
-from occufrl.regularizers import SHANNON, Regularizer
+from occufrl.regularizers import SHANNON, LogBarrier, Regularizer
 from occufrl.solving import Answer, Floats, Problem
 from occufrl_solvers.cyclic.krylov import balance_states
 from occufrl_solvers.cyclic.newton import Iterate, Path
@@ -16,6 +17,7 @@ from occufrl_solvers.cyclic.newton import Iterate, Path
 # A chance of ending after every step, above which no group of states is too nearly closed.
 _OPEN = 5e-4
 _RARE = -20.0
+_LEAST_BARRIER = 1e-11
 
 
 class Search:
@@ -78,17 +80,36 @@ class Search:
         return self._follow(problem.cost, problem.regularizer, self.near)
 
     def from_the_centre(self) -> Iterate | None:
-        """From an occupancy that is far from every face of the polytope."""
-        problem, net = self.problem, self.geometry.network
-        if not problem.regularizer.steep:
+        if not self.problem.regularizer.steep:
             return None
+        return self._follow(self.problem.cost, self.problem.regularizer, self._centre())
+
+    def _centre(self) -> Iterate:
+        """An occupancy that is far from every face of the polytope."""
+        net = self.geometry.network
         log_uniform = -np.log(np.diff(net.first_pair)).take(net.owner)
         start = self._mixed([self._own(log_uniform)])
-        if start.log_q.min() < _RARE and problem.regularizer != SHANNON:
-            # With Shannon, Newton's method moves ln q by any amount in a few steps.
-            spread = self._follow(np.zeros(net.n_pairs), SHANNON, start)
-            start = start if spread is None else self._mixed([start.log_q, spread.log_q])
-        return self._follow(problem.cost, problem.regularizer, start)
+        if start.log_q.min() > _RARE or self.problem.regularizer == SHANNON:
+            return start
+        # With Shannon, Newton's method moves ln q by any amount in a few steps.
+        spread = self._follow(np.zeros(net.n_pairs), SHANNON, start)
+        return start if spread is None else self._mixed([start.log_q, spread.log_q])
+
+    def log_barrier(self) -> Iterate | None:
+        """For a minimiser that can have zeros: the steps with ever less of a log barrier added.
+
+        Those have no zeros, so each is its policy's own even where the minimiser is not.
+        """
+        problem, size = self.problem, self.geometry.network.n_pairs
+        if problem.regularizer.steep:
+            return None
+        last = min(problem.tol or 1.0, _LEAST_BARRIER) / size
+        here, stages = self.near, Continuation(1.0, 1 / last, growth=1e3)
+        for inverse in [1 / last] if here else stages:
+            psi = problem.regularizer + LogBarrier() * (1 / inverse)
+            if (here := self._follow(problem.cost, psi, here or self._centre())) is None:
+                break
+        return here
 
     def _own(self, log_policy: Floats) -> Floats:
         """ln q of a policy."""
@@ -120,4 +141,5 @@ METHODS: dict[str, Callable[[Search], Iterate | None]] = {
     "newton-krylov": Search.newton_krylov,
     "group balancing": Search.balance_groups,
     "continuation": Search.from_the_centre,
+    "log barrier": Search.log_barrier,
 }

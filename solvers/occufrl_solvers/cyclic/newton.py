@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from occufrl.errors import SolverError
-from occufrl.models.balances import Balances, Circulation
+from occufrl.models.balances import Balances
 from occufrl.numerics.line_search import decreases_enough, step_lengths
 from occufrl.passes.forms import DEEP
 from occufrl.polytopes.geometry.cyclic import Cyclic
@@ -105,7 +105,7 @@ class Path:
 
     def __init__(self, geometry: Cyclic, cost: Floats, psi: Regularizer) -> None:
         self._geometry, self._cost, self.psi, self.steps = geometry, cost, psi, 0
-        self.graph, self.average = Circulation.of(geometry.chains), geometry.mdp.average
+        self.graph, self.average = geometry.circulation, geometry.mdp.average
         self.log_limit = 0.0 if self.average else math.log(geometry.mdp.max_length or math.inf)
 
     def reduced(self, here: Iterate) -> Floats:
