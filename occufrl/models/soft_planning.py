@@ -1,0 +1,44 @@
+"""Planning with causal entropy on a network with cycles, by soft policy iteration."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from occufrl._inputs import Floats
+from occufrl.models.chains import Chains
+from occufrl.passes.forms import DEEP
+
+_MAX_ROUNDS = 100
+_LONGEST = 1e12  # steps, beyond which a policy counts as circling for ever
+# After a round that changes no ln π by more than this, the error is about its square.
+_LAST_CHANGE = 1e-7
+
+
+class SoftPlan(NamedTuple):
+    """π ∝ exp(−Q/temperature), where Q = cost + Pv and v is the soft minimum of Q."""
+
+    log_policy: Floats
+    values: Floats
+    rounds: int
+
+
+def soft_plan(
+    chains: Chains, cost: Floats, temperatures: Floats, start: Floats, *, may_circle: bool
+) -> SoftPlan | None:
+    """From `start`, the log of a policy that ends. None if the values fall without a limit."""
+    from occufrl.passes.cycles import normalise
+
+    net, log_policy = chains.network, start
+    temperature, policy = temperatures.take(net.owner), np.exp(start)
+    values, cost = np.zeros(net.n_states), cost.copy()
+    for rounds in range(1, _MAX_ROUNDS):
+        loss = cost + temperature * np.where(policy > 0, log_policy, 0.0)
+        found = chains.values(policy, np.array([loss, np.ones(len(loss))][: 1 + may_circle]))
+        if found is None or (may_circle and found[1].max() > _LONGEST):
+            return None
+        # Only changes of v enter, so that its size adds no rounding.
+        values, cost, before = values + found[0], cost - chains.value_drops(found[0]), log_policy
+        policy, log_policy, _ = normalise(net.first_pair, -cost / temperature)
+        if (np.abs(log_policy - before) <= _LAST_CHANGE * np.maximum(1, log_policy / -DEEP)).all():
+            return SoftPlan(log_policy, values, rounds)
+    return None
