@@ -1,13 +1,14 @@
 """True reward against the size of the log, for four policies that a log gives.
 
 Each model has 50 states, 4 actions, 4 successors a pair and γ = 0.95, as in OptiDICE's experiment.
-The log follows a policy that is half optimal and half uniform, in episodes of 50 steps, and a
+The log follows the uniform policy, or one that is half optimal, in episodes of 50 steps, and a
 reward is 0 or 1. The figures are shares of the way from the uniform policy to the best one.
 """
 
 import argparse
 import time
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -39,11 +40,11 @@ def logged(kernel, means, policy, episodes, rng):
     return pd.concat(steps, ignore_index=True)
 
 
-def scores(seed, episodes):
+def scores(seed, episodes, skill):
     rng = np.random.default_rng(seed)
     kernel, means = random_model(rng)
     truth = oc.load((kernel, means), convention="rlberry", discount=DISCOUNT, start=0)
-    behaviour = (truth.mdp.best_policy(truth.losses) + truth.mdp.uniform_policy) / 2
+    behaviour = skill * truth.mdp.best_policy(truth.losses) + (1 - skill) * truth.mdp.uniform_policy
     log = logged(kernel, means, behaviour, episodes, rng)
     env = oc.estimate(log, discount=DISCOUNT, reward_range=(0, 1))
     polytope, safe = oc.OccupancyPolytope(env.mdp), env.safe_plan()
@@ -59,6 +60,7 @@ def scores(seed, episodes):
         name: (one - uniform) / (truth.best_total_reward - uniform) for name, one in rewards.items()
     }
     return {
+        "skill": skill,
         "episodes": episodes,
         **shares,
         "promise kept": safe.guaranteed_reward <= rewards["safe"],
@@ -79,8 +81,8 @@ def main():
     parser.add_argument("--episodes", type=int, nargs="+", default=[10, 50, 200, 2000])
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".*(were never seen|has no step from|has no row for)")
-    runs = [scores(seed, size) for size in options.episodes for seed in range(options.seeds)]
-    by_size = pd.DataFrame(runs).groupby("episodes")
+    runs = [scores(*case) for case in product(range(options.seeds), options.episodes, (0, 0.5))]
+    by_size = pd.DataFrame(runs).groupby(["skill", "episodes"])
     print(f"Mean of {options.seeds} models\n{by_size.mean().round(2)}")
     print(f"\nWorst model\n{by_size.min().round(2)}")
     time_a_million_rows()

@@ -19,14 +19,13 @@ from occufrl.environments.start import read_start
 from occufrl.environments.stationary import Transitions, build
 from occufrl.environments.tables.columns import cost_role
 from occufrl.environments.tables.logs import UNKNOWN, Log, read_log
-from occufrl.environments.warnings import listed, warn
+from occufrl.environments.warnings import warn
 from occufrl.errors import InputError
 from occufrl.models.layers import entry_rows, per_entry
 from occufrl.offline.evidence import Amounts, Evidence
 from occufrl.offline.safe_plan import SafePlan, safe_plan
+from occufrl.offline.warnings import SELDOM, warn_of_changes_with_time, warn_of_rare_pairs
 from occufrl.polytopes.budgets import Budget, as_budgets
-
-_SELDOM = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +51,7 @@ class Estimate(Environment):
         one = self._evidence.visits.reshape(-1, self.mdp.n_actions)
         return frozen(np.tile(one, (self.mdp.layout.horizon, 1)))
 
-    def rare_pairs(self, fewer_than: int = _SELDOM) -> Any:
+    def rare_pairs(self, fewer_than: int = SELDOM) -> Any:
         """A DataFrame of the state, action and visits of the pairs seen seldom or never."""
         import pandas as pd
 
@@ -148,7 +147,8 @@ def estimate(
     found = Estimate(**parts, delta=delta, _evidence=evidence, _discount=ending.discount or 1.0)
     if not steps.marks_ends and steps.stops_early(None):
         steps.warn_of_unmarked_ends()
-    _warn_of_rare_pairs(steps, evidence)
+    warn_of_rare_pairs(steps, evidence)
+    warn_of_changes_with_time(steps, evidence, ending.horizon)
     return found
 
 
@@ -238,26 +238,3 @@ def _transitions(log: Log, evidence: Evidence) -> tuple[Transitions, Integers]:
         ends=ends if evidence.has_sink else None,
     )
     return transitions, pair
-
-
-def _warn_of_rare_pairs(log: Log, evidence: Evidence) -> None:
-    size = len(log.state_labels)
-    visits = evidence.visits.reshape(-1, len(log.action_labels))[:size]
-    entered = np.bincount(evidence.moves.indices, minlength=size)[:size] > 0
-    left = visits.sum(axis=1) > 0
-    if unknown := np.flatnonzero(entered & ~left).tolist():
-        warn(
-            f"{log.sheet.name} has no step from the state "
-            f"{listed((repr(log.state_labels[x]) for x in unknown), len(unknown))}, which is taken "
-            "to stay and earn the least reward. If episodes end there, add a column 'terminated'"
-        )
-    rare = np.argwhere((visits < _SELDOM) & left[:, None])
-    if len(rare):
-        counts = visits[tuple(rare.T)]
-        ordered = rare[np.argsort(counts, kind="stable")]
-        pairs = (str((log.state_labels[x], log.action_labels[a])) for x, a in ordered)
-        warn(
-            f"{log.sheet.name}: of the state-action pairs, {(counts == 0).sum():,} were never seen "
-            f"and are left out, and {(counts > 0).sum():,} were seen fewer than {_SELDOM} times: "
-            f"{listed(pairs, len(rare))}. rare_pairs() lists them all"
-        )

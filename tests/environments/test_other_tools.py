@@ -201,6 +201,7 @@ GRAPH = '{"nodes": [{"id": 0}], "edges": [{"source": 0, "target": 0, "action": 0
         ("m.csv", "<!DOCTYPE html>\n<html>\n", "a web page"),
         ("m.txt", '[{"state": 0,\n"action": 1}]', "not a table but JSON"),
         ("m.csv", "episode,state,action,reward\n0,0,0,1\n", "oc.estimate"),
+        ("m.csv", "t,s,a,r,sp\n1,0,1,0,0\n2,0,1,0,0\n", "looks like a log"),
         ("m.csv", "s,a,r,sp\n1,1,0,2\n2,1,0,1\n", "--log"),
     ],
     ids=lambda value: value[:16],

@@ -101,16 +101,24 @@ def test_a_faulty_log_is_refused(log, options, message):
         oc.estimate(log, **{"discount": 0.5, **options})
 
 
-@pytest.mark.filterwarnings("ignore:.*has no row for")
+@pytest.mark.parametrize(("column", "what"), [("reward", "reward"), ("next_state", "next state")])
+def test_a_model_that_changes_with_time_is_named(column, what):
+    log = logged_steps(random_rows(0), {0: 1}, steps=3000, limit=4, seed=0)
+    log.loc[log["step"] == 2, column] = 1
+    with pytest.warns(UserWarning, match=f"the {what} after .* as at other steps"):
+        oc.estimate(log, horizon=4, **RANGES)
+
+
+@pytest.mark.filterwarnings("ignore:.*has no row for", "error:.*as at other steps")
 def test_the_promise_holds_over_200_logs():
     endings = [{"discount": 0.8}, {"horizon": 4}, {"horizon": 3, "discount": 0.7}]
-    broken, slack = 0, []
+    broken, slack, truths = 0, [], {}
     for seed in range(200):
-        rows, ending = random_rows(seed % 7, ending=0.3 * (seed % 2)), endings[seed % 3]
+        rows, ending = random_rows(seed % 8, ending=0.3 * (seed % 2)), endings[seed % 3]
         start, steps = {0: 0.6, 1: 0.4} if seed % 4 else {0: 1}, [6, 30, 100, 300, 1000][seed % 5]
         log = logged_steps(rows, start, steps=steps, limit=5, seed=seed)
         plan = oc.estimate(log, **ending, **RANGES).safe_plan()
-        truth = true_model(rows, start, **ending)
+        truth = truths[seed % 24] = truths.get(seed % 24) or true_model(rows, start, **ending)
         slack.append(truth.total_reward(true_occupancy(plan, truth)) - plan.guaranteed_reward)
         broken += slack[-1] < 0
     assert broken <= 0.05 * 200

@@ -23,6 +23,7 @@ from occufrl.environments.tables.columns import (
 from occufrl.environments.warnings import warn, warn_of_unused
 from occufrl.errors import InputError
 
+IF_LOGGED = ". If each row is a logged step, give --log, or use oc.estimate in Python"
 EMPTY = "is empty; fill it in, or remove the row if it is a note or a total"
 
 _OTHER_MARK = {".": ",", ",": "."}
@@ -247,8 +248,7 @@ def _missing(raw: Cells, roles: list[str]) -> InputError:
             "--column probability=3 --column reward=4 (columns= in Python)"
         )
     logged = {LOG_COLUMNS.role_of(title) for title in raw.header} >= {"state", "action"}
-    also = ". If each row is a logged step, give --log, or use oc.estimate in Python"
-    also *= logged and "probability" in roles
+    also = IF_LOGGED * (logged and "probability" in roles)
     rewards = ", or give the rewards with --rewards FILE (rewards=)" * (roles == ["reward"])
     problem = missing_columns(raw.where, raw.header, roles)
     return InputError(

@@ -12,9 +12,9 @@ from occufrl.environments.environment import Environment
 from occufrl.environments.labels import Finder, read_labels, twins
 from occufrl.environments.stationary import Transitions, build, checked_start
 from occufrl.environments.tables.cells import Cells, read_cells
-from occufrl.environments.tables.columns import Columns, cost_names, usual_role
+from occufrl.environments.tables.columns import LOG_COLUMNS, Columns, cost_names, usual_role
 from occufrl.environments.tables.rewards import Labelled, read_rewards
-from occufrl.environments.tables.sheets import Sheet, as_rewards, read_numbers, sheet_of
+from occufrl.environments.tables.sheets import IF_LOGGED, Sheet, as_rewards, read_numbers, sheet_of
 from occufrl.environments.tables.wide import wide_sheet
 from occufrl.environments.warnings import warn, warn_of_unused
 from occufrl.errors import InputError
@@ -42,7 +42,7 @@ def from_table(
     """
     chosen, names = Columns().choosing(columns), cost_names(costs)
     chosen = replace(chosen, is_cost=True) if minimize else chosen
-    sheet = _read_sheet(source, chosen.with_costs(names), has_rewards=rewards is None)
+    sheet, if_logged = _read_sheet(source, chosen.with_costs(names), has_rewards=rewards is None)
     numbers, spent = read_numbers(sheet, ("probability", "reward"), names)
     probability = numbers["probability"]
     for row in np.flatnonzero(probability < 0)[:1].tolist():
@@ -91,13 +91,15 @@ def from_table(
         amounts = {column: values[rows] for column, values in spent.items()}
         env = build(transitions, initial, ending, name, costs=amounts)
     except InputError as error:
-        raise InputError(f"{error}. Note that {spellings[0]}") if spellings else error from None
+        note = f". Note that {spellings[0]}" if spellings else ""
+        raise InputError(f"{error}{note}{if_logged}") from None
     if spellings:
         warn(f"{name}: {spellings[0]}; spell them the same if they are one")
     return env
 
 
-def _read_sheet(source: Any, columns: Columns, *, has_rewards: bool) -> Sheet:
+def _read_sheet(source: Any, columns: Columns, *, has_rewards: bool) -> tuple[Sheet, str]:
+    """The sheet, and what to add to a refusal if it has the columns of a log."""
     required = [*_REQUIRED, "reward"] if has_rewards else _REQUIRED
     if not has_rewards and columns.chosen.get("reward") is not None:
         # That choice is of a column in the table of rewards.
@@ -114,7 +116,8 @@ def _read_sheet(source: Any, columns: Columns, *, has_rewards: bool) -> Sheet:
             f"{sheet.name} has its own column {sheet.titles['reward']!r}; remove it, or leave out "
             "--rewards (rewards= in Python)"
         )
-    return sheet
+    logged = {LOG_COLUMNS.role_of(title) for title in raw.header} & {"episode", "truncated"}
+    return sheet, IF_LOGGED * bool(logged)
 
 
 def _refuse_log(raw: Cells, columns: Columns) -> None:
