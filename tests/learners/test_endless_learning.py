@@ -75,7 +75,8 @@ def test_a_budget_is_kept():
 
 def test_everything_else_is_refused():
     mdp = corridor(goal=3).mdp
-    others = [(name, {}) for name in set(learner_names()) - {"ftrl", "o-reps", "ada-ftrl"}]
+    endless = {"ftrl", "o-reps", "ada-ftrl", "anytime-ftrl", "uniform"}
+    others = [(name, {}) for name in set(learner_names()) - endless]
     others += [("ada-ftrl", {"transitions": "unknown"}), ("ftrl", {"feedback": "aggregate"})]
     for name, options in others:
         with pytest.raises(oc.InputError, match="horizon"):
