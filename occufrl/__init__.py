@@ -9,9 +9,11 @@ from occufrl.errors import InputError, SolverError
 from occufrl.experiments import Comparison, compare, load_comparison, load_learner, save_learner
 from occufrl.learners import FTRL, Adaptive, Learner, make_learner, performance_difference
 from occufrl.models.episode import Episode
+from occufrl.models.features import Features
 from occufrl.models.layered import LayeredMDP
 from occufrl.models.layout import Layout
 from occufrl.models.stationary import StationaryMDP
+from occufrl.offline import estimate
 from occufrl.plots.drawing import draw
 from occufrl.polytopes import BoxPolytope, L1Polytope, OccupancyPolytope
 from occufrl.regularizers import (
@@ -26,6 +28,7 @@ from occufrl.regularizers import (
 from occufrl.simulation import Run, run
 from occufrl.solving import Budget, Step, solve
 from occufrl.solving.many import solve_many
+from occufrl.storage.policy_file import load_policy, policy_table
 from occufrl.storage.saving import save, step_table
 from occufrl.validation import validate
 
@@ -43,6 +46,7 @@ __all__ = [
     "Environment",
     "Episode",
     "Euclidean",
+    "Features",
     "InputError",
     "L1Polytope",
     "LayeredMDP",
@@ -65,14 +69,17 @@ __all__ = [
     "check_solver",
     "compare",
     "draw",
+    "estimate",
     "estimators",
     "load",
     "load_comparison",
     "load_learner",
+    "load_policy",
     "make_learner",
     "objectives",
     "performance_difference",
     "plots",
+    "policy_table",
     "run",
     "save",
     "save_learner",

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,8 @@ class Plan:
     occupancy: Floats
     _polytope: "Polytope"
     _rows: Floats
+    #: λ ≥ 0, one for each `Budget`: the plan also minimises ⟨losses + Σ λ·cost, q⟩.
+    budget_multipliers: Floats = field(default_factory=lambda: NOTHING)
 
     def __repr__(self) -> str:
         return f"Plan(value={self.value:.9g})"
@@ -171,9 +173,11 @@ class Polytope(ABC):
             else (self, self.layout.as_table(given))
         )
         net = polytope._folded
-        loss = table.take(net.pairs)
+        loss, prices = table.take(net.pairs), NOTHING
         if budgets:
-            mixture = best_within(polytope, loss, place_budgets(polytope, budgets))
+            placed = place_budgets(polytope, budgets)
+            mixture = best_within(polytope, loss, placed)
+            prices = placed.prices(mixture)
             choice, occupancy, rows = polytope._mixed(mixture)
             value, values = float(loss @ occupancy), np.zeros(net.n_states)
         else:
@@ -188,7 +192,7 @@ class Polytope(ABC):
         if polytope is not self:
             point = self._geometry().embed(point, polytope, policy)
             rows = np.exp(point.log_transitions)
-        return Plan(value, policy, self.table(point.occupancy), self, rows)
+        return Plan(value, policy, self.table(point.occupancy), self, rows, prices)
 
     def least_value(self, loss: Floats, triple_loss: Floats = NOTHING) -> float:
         """The value of `minimize`, for losses on the network's pairs and transitions."""

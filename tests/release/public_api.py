@@ -14,6 +14,7 @@ MODULES = [
     "estimators",
     "learners",
     "objectives",
+    "offline",
     "plots",
     "polytopes",
     "solving",
