@@ -10,6 +10,7 @@ from occufrl.models.episode import Episode
 
 #: Called with the learner and the walk, before the learner has heard of it.
 Watcher = Callable[[Learner, Walk], None]
+Deliver = Callable[[Learner, Episode], None]
 
 
 def play_episodes(
@@ -17,7 +18,7 @@ def play_episodes(
     walks: Iterable[Walk],
     watchers: Sequence[Watcher] = (),
     interrupted: Sequence[bool] = (),
-    deliver: Callable[[Learner, Episode], None] | None = None,
+    deliver: Deliver | None = None,
 ) -> None:
     """Show each walk to the watchers, and its feedback to the learner.
 
@@ -38,13 +39,13 @@ def play_episodes(
 
 
 def play_to_the_end(
-    learner: Learner, walks: Iterable[Walk], watchers: Sequence[Watcher] = ()
+    learner: Learner, walks: Iterable[Walk], deliver: Deliver | None = None
 ) -> None:
     """`play_episodes`, where Ctrl-C waits for the end of an episode."""
     remaining, pressed = iter(walks), [True]
     while pressed:  # and the signal's handler has let the work go on
         with _interrupts.deferred() as pressed:
-            play_episodes(learner, remaining, watchers, pressed)
+            play_episodes(learner, remaining, (), pressed, deliver)
 
 
 def draw(cumulative: Floats, uniform: float) -> int:

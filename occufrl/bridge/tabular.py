@@ -1,8 +1,7 @@
-"""Episodes from a live Gymnasium environment, through its own `reset` and `step`."""
+"""Live episodes of an environment whose table has been imported."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from occufrl import _inputs
 from occufrl._inputs import Floats, Integers, Seed
+from occufrl.bridge.live import opened, starts
 from occufrl.environments import Environment
 from occufrl.environments.libraries import toy_text
 from occufrl.errors import InputError
@@ -18,34 +18,19 @@ from occufrl.learners import Learner
 from occufrl.learners.feedback import Walk
 from occufrl.models.episode import Episode
 from occufrl.models.layered import require_mdp
-from occufrl.progress import progress_bar
-from occufrl.simulation.playing import play_to_the_end
+from occufrl.simulation.playing import draw, play_to_the_end
 from occufrl.validation import Validation, compare_visits
 from occufrl.validation.limits import checked_episodes
 from occufrl.validation.rewards import compare_rewards
 
-__all__ = ["play", "validate"]
-
 _LiveWalk = tuple[Integers, Integers, Floats]
 
 
-def play(
-    learner: Learner,
-    env: Environment,
-    live: Any,
-    *,
-    episodes: int,
-    seed: Seed = 0,
-    progress: bool = False,
+def play_on_model(
+    learner: Learner, env: Environment, live: Any, episodes: int, seed: Seed, progress: bool
 ) -> Floats:
-    """Let the learner learn in `live`, and return each episode's total reward.
-
-    `live` is a Gymnasium environment or its id. `env` is its imported model, which gives the
-    horizon and the map from rewards to losses.
-    """
+    """Each episode's total reward, for a learner that was made for the imported model."""
     _check_imported(env)
-    if not isinstance(learner, Learner):
-        raise InputError(f"learner must be a Learner, as make_learner returns, not {learner!r}")
     layout = env.mdp.layout
     if not np.array_equal(learner.layout.available, layout.available):
         raise InputError(f"the learner was made for {learner.layout}, not for {env.name}")
@@ -99,7 +84,8 @@ def _check_imported(env: Environment) -> None:
     if not isinstance(env, Environment) or env.mdp.layout.state_labels[-1] != toy_text.SINK:
         raise InputError(
             "env must be a model that oc.load imported from Gymnasium; "
-            "the live environment comes after it"
+            "the live environment comes after it. Without a table, use linear-po and "
+            "bridge.features"
         )
     require_mdp(env.mdp)
 
@@ -112,18 +98,11 @@ def _walks(
     seed: Seed,
     progress: bool,
 ) -> Iterator[_LiveWalk]:
-    episodes, rng = _inputs.count("episodes", episodes), _inputs.generator(seed)
-    own = isinstance(live, str)
-    with (
-        toy_text.make(live, max_episode_steps=env.mdp.horizon) if own else nullcontext(live) as gym,
-        progress_bar(episodes, "episode", shown=progress) as advance,
-    ):
+    rng = _inputs.generator(seed)
+    with opened(live, env.mdp.horizon) as gym:
         _check_fit(env, gym)
-        first_seed = int(rng.integers(2**63))
-        for episode in range(episodes):
-            observation, _ = gym.reset(seed=None if episode else first_seed)
+        for observation in starts(gym, episodes, rng, progress):
             yield _walk(env, gym, observation, policy(), rng)
-            advance(1)
 
 
 def _check_fit(env: Environment, live: Any) -> None:
@@ -152,8 +131,7 @@ def _walk(
         if not 0 <= observation - first_state < layout.layer_sizes[h] - 1:
             raise InputError(f"the live environment observed {observation!r}, which is no state")
         states[h] = layout.offsets[h] + observation - first_state
-        cumulative = policy[states[h]].cumsum()
-        actions[h] = cumulative.searchsorted(uniform * cumulative[-1], side="right")
+        actions[h] = draw(policy[states[h]].cumsum(), uniform)
         observation, rewards[h], terminated, truncated, _ = live.step(
             first_action + int(actions[h])
         )
