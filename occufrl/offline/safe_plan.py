@@ -29,7 +29,6 @@ class SafePlan(Plan):
     `guaranteed_costs` has an upper bound for each budget. `occupancy` is the estimated model's.
     """
 
-    budget_multipliers: Floats = field(kw_only=True)
     guaranteed_reward: float = field(kw_only=True)
     guaranteed_costs: Floats = field(kw_only=True)
     #: The states at which the guarantee rests on the policy. At the others any action will do.
@@ -205,7 +204,7 @@ def _within_budgets(
         policy = np.pad(
             table.reshape(len(losses), -1)[:, models.pairs], ((0, 0), (0, 1)), constant_values=1
         )
-        prices = getattr(plan, "budget_multipliers", np.full(len(costs), np.nan))
+        prices = plan.budget_multipliers
     if best is None:
         raise InputError(
             "no policy was found that is sure to keep the budgets together, although each alone "

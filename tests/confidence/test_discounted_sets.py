@@ -60,8 +60,9 @@ def test_optimistic_planning_is_the_linear_program(kind):
     cost = 1 - LOSSES
     limit = (cost * plan.occupancy).sum() - 0.5
     within = polytope.minimize(LOSSES, constraints=[oc.Budget(cost, limit)])
-    expected = least(LOSSES.ravel() @ q, [*constraints, cost.ravel() @ q <= limit])
-    assert within.value == pytest.approx(expected)
+    kept = cost.ravel() @ q <= limit
+    assert within.value == pytest.approx(least(LOSSES.ravel() @ q, [*constraints, kept]))
+    assert within.budget_multipliers[0] == pytest.approx(kept.dual_value, rel=1e-4)
 
 
 @both

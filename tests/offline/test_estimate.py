@@ -3,6 +3,7 @@
 import itertools
 import tracemalloc
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -181,6 +182,20 @@ def test_budgets_hold_in_the_true_model_and_are_spent_in_the_worst(ending):
     assert plan.budget_multipliers[0] > 0 == free.budget_multipliers[0]
     doubled = env.safe_plan(constraints=[oc.Budget(2 * env.costs["fuel"], 2 * limit)])
     assert doubled.guaranteed_reward == pytest.approx(plan.guaranteed_reward)
+
+
+def test_the_step_near_the_data_is_optidice():
+    log = logged_steps(random_rows(4, states=5, ending=0.1), {0: 1}, steps=60, limit=9, seed=0)
+    env, trust = oc.estimate(log, discount=0.9, **RANGES), 3
+    data, polytope = env.data_occupancy, oc.OccupancyPolytope(env.mdp)
+    rates = trust * env.reward_map.span * np.where(data > 0, data, 1)
+    step = oc.solve(polytope, env.losses, eta=rates, regularizer="euclidean", previous=data)
+    seen, (flow, start) = data.ravel() > 0, polytope.constraint_matrix()
+    logged, rewards = 0.1 * data.ravel()[seen], env.reward_map.reward(env.losses).ravel()[seen]
+    d = cp.Variable(seen.sum(), nonneg=True)
+    gain = rewards @ d - logged @ cp.square(d / logged - 1) / (2 * trust)
+    cp.Problem(cp.Maximize(gain), [flow[:, seen] @ d == 0.1 * start]).solve(solver="CLARABEL")
+    assert np.allclose(0.1 * step.occupancy.ravel()[seen], d.value, atol=1e-5)
 
 
 def test_memory_follows_the_transitions_seen():
