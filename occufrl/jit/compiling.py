@@ -57,39 +57,47 @@ def parallel(function: Function) -> Function:
     return _compiled(function, parallel=True, _nrt=True, **_SHARED)
 
 
-def only_if(condition: Callable[..., bool], compiled: Callable[..., None]) -> Callable[..., bool]:
-    """A function that calls this one if `condition` holds for the types of its arguments.
+def either(
+    condition: Callable[..., bool], first: Callable[..., Any], second: Callable[..., Any] | None
+) -> Callable[..., Any]:
+    """A function that calls `first` if `condition` holds for its arguments' types, else `second`.
 
-    It says whether it has. For other types `compiled` is not even compiled.
+    The other one is not even compiled for those types. In place of a missing one, it gives False.
     """
 
-    def call(*arguments: Any) -> bool:
-        if wanted := condition(*map(numba.typeof, arguments)):
-            compiled(*arguments)
-        return wanted
+    def chosen(kinds: Any) -> Any:
+        return first if condition(*kinds) else second
+
+    def call(*arguments: Any) -> Any:
+        function = chosen(_types(arguments))
+        return False if function is None else function(*arguments)
 
     class Typing(AbstractTemplate):  # type: ignore[misc]
         key = staticmethod(call)
 
         def generic(self, kinds: Any, named: Any) -> Any:
-            return numba.boolean(*map(numba.types.unliteral, kinds))
+            if (function := chosen(kinds)) is None:
+                return numba.boolean(*kinds)
+            return numba.typeof(function).get_call_type(self.context, kinds, {}).replace(pysig=None)
 
     infer_global(call, numba.types.Function(Typing))
 
     @lower_builtin(call, numba.types.VarArg(numba.types.Any))  # type: ignore[untyped-decorator]
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if wanted := condition(*signature.args):
-            callee = numba.typeof(compiled)
-            called_as = callee.get_call_type(context.typing_context, signature.args, {})
-            context.get_function(callee, called_as)(builder, values)
-        return context.get_constant(numba.boolean, wanted)
+        if (function := chosen(signature.args)) is None:
+            return context.get_constant(numba.boolean, False)
+        return context.get_function(numba.typeof(function), signature)(builder, values)
 
     return call
 
 
-def for_floats_only(compiled: Callable[..., None]) -> Callable[..., bool]:
+def for_floats_only(compiled: Callable[..., None]) -> Callable[..., Any]:
     """A leaf that is left out of kernels compiled for lanes, which must then never reach it."""
-    return only_if(lambda *kinds: all(getattr(k, "dtype", None) != LANES for k in kinds), compiled)
+
+    def on_floats(*kinds: Any) -> bool:
+        return all(getattr(kind, "dtype", None) != LANES for kind in kinds)
+
+    return either(on_floats, compiled, None)
 
 
 def is_compiled(function: Callable[..., Any], *arguments: Any) -> bool:

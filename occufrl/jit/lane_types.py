@@ -195,6 +195,20 @@ def _lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.cast(builder, values[0], signature.args[0], types.float64)
 
 
+@_builtin(lanes.gathered, lambda vector, indices, first: LANES, 3)
+def _gathered(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    vector, indices = (
+        context.make_array(signature.args[k])(context, builder, values[k]).data for k in range(2)
+    )
+    result = _VECTOR(ir.Undefined)
+    for k in range(WIDTH):
+        index = builder.load(builder.gep(indices, [builder.add(values[2], _INT64(k))]))
+        result = builder.insert_element(
+            result, builder.load(builder.gep(vector, [index])), _INT32(k)
+        )
+    return result
+
+
 @_builtin(lanes.products_by_eighths, lambda left, right: left.dtype, 2)
 def _products_by_eighths(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     arrays = [

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from occufrl._inputs import Floats
+from occufrl._inputs import Floats, Integers
 
 WIDTH = 8
 
@@ -51,6 +51,11 @@ def split_exponent(number: float) -> tuple[float, float]:
 
 def lane(number: float, index: int) -> float:
     return number
+
+
+def gathered(vector: Floats, indices: Integers, first: int | np.integer) -> float:
+    """`Lanes` whose lane l is vector[indices[first + l]]."""
+    return float(vector[indices[first]])
 
 
 def room(like: Floats, rows: int, size: int) -> Floats:

@@ -16,8 +16,6 @@ ROW_ROUNDING = 1e-15
 DEEP = 1e5
 # `tuple(network)`. Numba takes twice as long to recognise a named tuple, which small steps notice.
 Flat = tuple[Any, ...]
-# The memory of a self-tuning learner is a stack of these tables.
-VISITS, MEAN, VARIANCE, PREDICTED, WITHHELD, SKIPPED = range(6)
 
 
 class Network(NamedTuple):
@@ -116,48 +114,6 @@ class RowSets(NamedTuple):
     def is_ball(self) -> bool:
         """Whether the sets are L1 balls, and not boxes."""
         return self.radius.size > 0
-
-
-class World(NamedTuple):
-    """The true model, as the simulator draws from it. The last four are an `Outcomes`."""
-
-    offsets: Integers
-    initial: Floats
-    start: Integers
-    next_state: Integers
-    probability: Floats
-    loss: Floats
-
-
-class Stretch(NamedTuple):
-    """Consecutive episodes: what was drawn for each, and the arrays that playing them fills."""
-
-    tables: Floats
-    uniforms: Floats
-    states: Integers
-    actions: Integers
-    losses: Floats
-    expected: Floats  # ⟨q_t, ℓ_t⟩
-    slots: Integers  # where in `policies` to keep the episode's, or −1
-    policies: Floats
-
-    def part(self, first: int, last: int | None = None) -> "Stretch":
-        return Stretch._make([*(array[first:last] for array in self[:-1]), self.policies])
-
-
-class Rule(NamedTuple):
-    """The numbers of importance-weighted FTRL.
-
-    With a `spread`, it uses the parts of `kernels.tuning`, and η = spread/(length + Σ δ).
-    """
-
-    eta: float
-    gamma: float
-    baseline: float
-    spread: float = 0.0
-    length: float = 0.0
-    cap: float = 0.0
-    pooled_layers: int = 0
 
 
 class Measured(NamedTuple):

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from occufrl._inputs import Floats, frozen
-from occufrl.jit.compiling import inlined, only_if, parallel
+from occufrl.jit.compiling import either, inlined, parallel
 from occufrl.jit.lanes import tail
 from occufrl.jit.vectors import combine_rows, dot, sparse_rows
 from occufrl.passes.forms import Flat, Network
@@ -42,7 +42,7 @@ def _span(first: Any, size: Any, part: Any) -> tuple[int, int]:
 
 
 @parallel
-def _expect(net: Network, h: int, values: Floats, out: Floats) -> None:
+def _expect(net: Network, h: int, values: Floats, out: Floats) -> bool:
     first = np.int64(net.first_pair[net.layers[h]])
     size = np.int64(net.first_pair[net.layers[h + 1]]) - first
     start, state, probability = net.out_start, net.out_state, net.out_probability
@@ -54,10 +54,11 @@ def _expect(net: Network, h: int, values: Floats, out: Floats) -> None:
             combine_rows(onward, tail(matrix, low - first), size, out[low:high])
         else:
             sparse_rows(start, state, probability, values, low, high, out)
+    return True
 
 
 @parallel
-def _collect(net: Network, h: int, flow: Floats, out: Floats) -> None:
+def _collect(net: Network, h: int, flow: Floats, out: Floats) -> bool:
     first = np.int64(net.layers[h])
     size, dense = np.int64(net.layers[h + 1]) - first, net.dense[h - 1]
     start, pair, probability = net.in_start, net.in_pair, net.in_probability
@@ -69,6 +70,9 @@ def _collect(net: Network, h: int, flow: Floats, out: Floats) -> None:
                 out[x] = dot(block, tail(probability, start[x]))
         else:
             sparse_rows(start, pair, probability, flow, low, high, out)
+    return True
 
 
-expect_in_threads, collect_in_threads = only_if(_is_marked, _expect), only_if(_is_marked, _collect)
+#: These say whether they have done the work.
+expect_in_threads = either(_is_marked, _expect, None)
+collect_in_threads = either(_is_marked, _collect, None)

@@ -5,14 +5,27 @@ import math
 import numpy as np
 
 from occufrl._inputs import Floats
-from occufrl.jit.compiling import kernel, leaf
+from occufrl.jit.compiling import inlined, kernel, leaf
 from occufrl.jit.lanes import any_lane, room, where
 from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero
 from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, Flat, Network, RowSets
 from occufrl.passes.layered import evaluate_backward, flow_forward, softmax_rows
-from occufrl.passes.optimistic import flow_along_rows
-from occufrl.passes.rows import entropic_row
+from occufrl.passes.row_blocks import (
+    Blocks,
+    at_next_states,
+    best_rows,
+    blocks_of,
+    columns_of,
+    flow_in_blocks,
+    over_lanes,
+    pack,
+    pose_rows,
+    read_pairs,
+    write_pairs,
+)
+
+_NEAR = 1e-5
 
 
 @leaf
@@ -136,15 +149,23 @@ def follow_rows(
     net: Network, log_weights: Floats, log_rows: Floats
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """As `follow`, along the transition rows exp(log_rows)."""
+    blocks = blocks_of(net)
+    pack(net, blocks, log_rows, -math.inf, blocks.log_row)
+    return _follow_blocks(net, blocks, log_weights, blocks.log_row)
+
+
+@kernel
+def _follow_blocks(
+    net: Network, blocks: Blocks, log_weights: Floats, log_rows: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
     n_states, n_pairs = net.first_pair.size - 1, net.pairs.size
     policy, log_policy, flow = np.empty(n_pairs), np.empty(n_pairs), np.empty(n_pairs)
     mass, log_mass = np.empty(n_states), np.empty(n_states)
-    rows, share = np.empty(log_rows.size), np.empty(log_rows.size)
-    for t in range(rows.size):
-        rows[t] = exp_or_zero(log_rows[t])
     _normalise(net, log_weights, policy, log_policy, mass)
-    flow_along_rows(net, policy, log_policy, rows, log_rows, mass, log_mass, share)
-    for i in range(n_pairs):
+    flow_in_blocks(net, blocks, log_policy, log_rows, log_mass, mass)
+    for x in range(n_states):
+        mass[x] = exp_or_zero(log_mass[x])
+    for i in short_range(0, n_pairs):
         flow[i] = mass[net.owner[i]] * policy[i]
     return policy, log_policy, log_mass, flow
 
@@ -189,47 +210,99 @@ def certify_triples(
     to the Lagrangian bound for Q*.
     """
     net = Network(*arrays)
-    policy, log_policy, log_mass, flow = follow_rows(net, log_weights, log_rows)
-    n_states = log_mass.size
-    values, best = np.empty(n_states), np.empty(policy.size)
-    scratch, row, log_row = np.empty(n_states), np.empty(n_states), np.empty(n_states)
-    group = np.empty(n_states, np.int8)
-    state_sizes, sizes = np.zeros(n_states), np.empty(policy.size)
+    blocks = blocks_of(net)
+    given = room(blocks.row, 1, blocks.row.size)[0]
+    pack(net, blocks, log_rows, -math.inf, given)
+    pose_rows(net, sets, cost, blocks)
+    point = _follow_blocks(net, blocks, log_weights, given)
+    values, scratch = np.empty(net.first_pair.size - 1), room(cost, 4, net.pairs.size)
+    errors = _triples_errors(net, sets, cost, blocks, given, point, values, scratch)
+    return point[0], point[1], point[2], point[3], values, errors[0], errors[1], errors[2]
+
+
+@leaf
+def _triples_errors(
+    net: Network,
+    sets: RowSets,
+    cost: Floats,
+    blocks: Blocks,
+    given: Floats,
+    point: tuple[Floats, Floats, Floats, Floats],
+    values: Floats,
+    scratch: Floats,
+) -> tuple[float, float, float]:
+    """The residual, its unexplained part and the gap. A size is a value under |cost| + |slope|."""
+    (policy, log_policy, log_mass, flow), last_layer = point, net.layers.size - 2
+    best, sizes, excess, state_sizes = scratch[0], scratch[1], scratch[2], scratch[3]
+    for i in short_range(net.first_pair[net.layers[last_layer]], policy.size):
+        best[i], excess[i] = cost[cost.size - policy.size + np.int64(i)], 0.0
+        sizes[i] = abs(best[i])
     residual = unexplained = gap = 0.0
-    for x in range(n_states - 1, -1, -1):
-        values[x] = 0.0
-        for i in range(net.first_pair[x], net.first_pair[x + 1]):
-            first, log_q = np.int64(net.out_start[i]), log_mass[x] + log_policy[i]
-            row_cost = scratch[: net.out_start[i + 1] - first]
-            if row_cost.size:
-                for k in range(row_cost.size):
-                    row_cost[k] = cost[first + k] + values[net.out_state[first + k]]
-                best[i] = entropic_row(sets, i, first, row_cost, group, row, log_row)
-                excess = sizes[i] = 0.0
-                for k in range(row_cost.size):
-                    size = abs(cost[first + k]) + state_sizes[net.out_state[first + k]]
-                    sizes[i] += row[k] * size
-                for k in range(row_cost.size):
-                    error, depth = log_rows[first + k] - log_row[k], _depth(log_q + log_row[k])
-                    size = sizes[i] + abs(cost[first + k]) + state_sizes[net.out_state[first + k]]
-                    residual = _worse(residual, error / depth)
-                    unexplained = _worse_unless_rounding(unexplained, error / depth, size / depth)
-                    given = exp_or_zero(log_rows[first + k])
-                    excess += given * error + (given - row[k]) * (
-                        row_cost[k] + log_row[k] - best[i]
-                    )
-                gap += flow[i] * max(0.0, excess)
-            else:
-                best[i] = cost[cost.size - policy.size + i]
-                sizes[i] = abs(best[i])
-            best[i], sizes[i] = best[i] + (1 + log_q), sizes[i] + (1 - log_q)
-            values[x] += policy[i] * best[i]
-            state_sizes[x] += policy[i] * sizes[i]
-        for i in range(net.first_pair[x], net.first_pair[x + 1]):
-            depth = _depth(log_mass[x] + log_policy[i])
-            error, size = (best[i] - values[x]) / depth, (sizes[i] + state_sizes[x]) / depth
-            error = _at_least_rounding(error, best[i] / depth if policy[i] < 1.0 else 0.0)
-            residual = _worse(residual, error)
-            unexplained = _worse_unless_rounding(unexplained, error, size)
-            gap += _gap_term(flow[i], error)
-    return policy, log_policy, log_mass, flow, values, residual, unexplained, gap
+    for h in range(last_layer, -1, -1):
+        if h < last_layer:
+            read_pairs(net, blocks, h, log_mass, log_policy)
+        for b in range(blocks.first_block[h], blocks.first_block[min(h + 1, last_layer)]):
+            _guess_pegs(blocks, b, given)
+            least, level = best_rows(net, sets, blocks, b, values)
+            in_rows = _row_errors(blocks, b, given, blocks.of_pairs[b], level, state_sizes)
+            residual = max(residual, over_lanes(in_rows[0], True))
+            unexplained = max(unexplained, over_lanes(in_rows[1], True))
+            for number, out in ((least, best), (in_rows[2], excess), (in_rows[3], sizes)):
+                write_pairs(blocks, b, number, out)
+        for x in range(net.layers[h], net.layers[h + 1]):
+            values[x] = state_sizes[x] = 0.0
+            for i in short_range(net.first_pair[x], net.first_pair[x + 1]):
+                log_q = log_mass[x] + log_policy[i]
+                best[i], sizes[i] = best[i] + (1 + log_q), sizes[i] + (1 - log_q)
+                values[x] += policy[i] * best[i]
+                state_sizes[x] += policy[i] * sizes[i]
+            for i in short_range(net.first_pair[x], net.first_pair[x + 1]):
+                depth = _depth(log_mass[x] + log_policy[i])
+                error, size = (best[i] - values[x]) / depth, (sizes[i] + state_sizes[x]) / depth
+                error = _at_least_rounding(error, best[i] / depth if policy[i] < 1.0 else 0.0)
+                residual = _worse(residual, error)
+                unexplained = _worse_unless_rounding(unexplained, error, size)
+                gap += _gap_term(flow[i], error) + flow[i] * max(0.0, excess[i])
+    return residual, unexplained, gap
+
+
+@inlined
+def _guess_pegs(blocks: Blocks, b: int, given: Floats) -> None:
+    """Peg the entries that the given rows have at a bound. `best_rows` only starts from that."""
+    for k in columns_of(blocks, b)[0]:
+        entry, lower, upper = exp_or_zero(given[k]), blocks.lower[k], blocks.upper[k]
+        peg = where(entry < lower * (1 + 1e-13), lower, blocks.peg[k])
+        blocks.peg[k] = where((entry > upper * (1 - 1e-13)) & (upper < 1.0), upper, peg)
+
+
+@inlined
+def _row_errors(
+    blocks: Blocks, b: int, given: Floats, log_q: float, level: float, state_sizes: Floats
+) -> tuple[float, float, float, float]:
+    """For a block's pairs: max |ln p − ln p*|, its unexplained part, Q − Q* and the size of Q*.
+
+    Q − Q* = Σ p ln(p/p*) − (p − p*) + (p − p*)(w + ln p* − level), since Σ (p − p*) = 0. Near p*,
+    its series keeps the rounding of p from counting.
+    """
+    columns, aligned = columns_of(blocks, b)
+    residual = unexplained = excess = size = 0.0
+    for k in columns:
+        size += blocks.row[k] * (
+            abs(blocks.cost[k]) + at_next_states(blocks, aligned, k, state_sizes)
+        )
+    for k in columns:
+        row, log_row = blocks.row[k], blocks.log_row[k]
+        error = where(given[k] == log_row, 0.0, given[k] - log_row)
+        own_size = size + abs(blocks.cost[k]) + at_next_states(blocks, aligned, k, state_sizes)
+        unit = 1 / _depth(max(log_q + log_row, -1e300))
+        residual = _worse(residual, error * unit)
+        unexplained = _worse_unless_rounding(unexplained, error * unit, own_size * unit)
+        change, divergence = row * error * (1 + error / 2), row * error * error * (0.5 + _NEAR)
+        far = abs(error) > _NEAR
+        if any_lane(far):
+            entry = exp_or_zero(given[k])
+            change = where(far, entry - row, change)
+            divergence = where(far, where(entry > 0.0, entry * error, 0.0) - change, divergence)
+        slope = where(log_row > -math.inf, blocks.share[k] + log_row - level, 0.0)
+        excess += divergence + change * slope
+    return residual, unexplained, excess, size

@@ -5,9 +5,12 @@ stands where one problem would have an `if`, and a loop ends when no lane needs 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from occufrl.jit.compiling import inlined, kernel, leaf
+import numba
+import numpy as np
+
+from occufrl.jit.compiling import either, inlined, kernel, leaf
 from occufrl.jit.lanes import any_lane, negated, room, where, whole
 from occufrl.jit.loops import short_range
 from occufrl.jit.signals import interrupt_pending
@@ -18,11 +21,12 @@ from occufrl.passes.forms import DEEP, Flat
 from occufrl.passes.layered import TINY, flow_forward
 from occufrl.solving import Floats, Network, Powers, RowSets
 from occufrl_solvers.newton.memory import Search, Work, lay_out, memory_needed
-from occufrl_solvers.newton.sweeps import (
-    derivative_known,
+from occufrl_solvers.newton.sweeps import derivative_known, prepare_products, sweep_known
+from occufrl_solvers.newton.triples import (
+    Rows,
+    chosen_rows,
     derivative_triples,
-    prepare_products,
-    sweep_known,
+    open_rows,
     sweep_triples,
 )
 
@@ -44,6 +48,26 @@ class Root(NamedTuple):
     log_mass: Floats  # u
     residual: float  # max |F|
     steps: int
+
+
+@inlined
+def _no_rows(net: Network, sets: None, cost: Floats) -> None:
+    pass
+
+
+@kernel
+def _none_chosen(net: Network, rows: None) -> Floats:
+    return np.empty(0)
+
+
+def _kernel_is_known(net: Any, sets_or_rows: Any, *others: Any) -> bool:
+    return bool(sets_or_rows == numba.none)
+
+
+_open_rows = either(_kernel_is_known, _no_rows, open_rows)
+_sweep = either(_kernel_is_known, sweep_known, sweep_triples)
+_derivative = either(_kernel_is_known, derivative_known, derivative_triples)
+_chosen_rows = either(_kernel_is_known, _none_chosen, chosen_rows)
 
 
 @kernel
@@ -69,7 +93,8 @@ def find_masses(
         memory = room(cost, 1, memory_needed(net, exponents.size))[0]
     by_state, log_policy = room(cost, 2, net.first_pair.size - 1), room(cost, 1, net.pairs.size)[0]
     log_mass, values = by_state[0], by_state[1]
-    work, search = lay_out(net, memory, exponents.size, 0 if sets is None else net.out_state.size)
+    work, search = lay_out(net, memory, exponents.size)
+    rows = _open_rows(net, sets, cost)
 
     if start.size:
         copy(start, search.u)
@@ -79,18 +104,18 @@ def find_masses(
     if sets is None and any_lane(floor > _LARGE_FLOOR):
         _remove_potential(net, cost, floor > _LARGE_FLOOR, values, search.cost)
         cost = search.cost
-    residual, steps = _newton(net, sets, cost, powers, target, floor, max_sweeps, work, search)
+    residual, steps = _newton(net, rows, cost, powers, target, floor, max_sweeps, work, search)
     _read_answer(exponents, work, log_policy, values)
     copy(search.trial, log_mass)
     if interrupt_pending():
         residual, steps = math.inf, INTERRUPTED
-    return log_policy, values, work.log_rows, log_mass, residual, whole(steps)
+    return log_policy, values, _chosen_rows(net, rows), log_mass, residual, whole(steps)
 
 
 @leaf
 def _newton(
     net: Network,
-    sets: RowSets | None,
+    rows: Rows | None,
     cost: Floats,
     powers: Powers,
     target: float,
@@ -107,10 +132,7 @@ def _newton(
     for _ in range(max_sweeps):
         # Evaluate F at u + length·step.
         _move_trial(search, work, length, power, done)
-        if sets is not None:
-            sweep_triples(net, sets, cost, search.trial, work)
-        if sets is None:
-            sweep_known(net, cost, powers.exponents, powers.coefficients, search.trial, work)
+        _sweep(net, rows, cost, powers, search.trial, work)
         largest, trial_norm, deep = _measure(search, work.log_mass, scaled)
         residual = where(done, residual, largest)
         at_floor = (residual <= min(floor, MOST_ROUNDING)) & (trial_norm > norm / 2)
@@ -134,7 +156,7 @@ def _newton(
         was_scaled, scaled = scaled, scaled | (moving & deep)
         if any_lane(scaled):
             trial_norm = _choose_units(search, work.log_mass, scaled & moving, was_scaled)
-        _find_step(net, sets, work, search, any_lane(scaled), forcing, moving)
+        _find_step(net, rows, work, search, any_lane(scaled), forcing, moving)
         norm, steps = where(moving, trial_norm, norm), where(moving, steps + 1, steps)
     return residual, steps
 
@@ -190,7 +212,7 @@ def _choose_units(search: Search, log_mass: Floats, anew: bool, as_before: bool)
 @inlined
 def _find_step(
     net: Network,
-    sets: RowSets | None,
+    rows: Rows | None,
     work: Work,
     search: Search,
     scaled: bool,
@@ -206,10 +228,7 @@ def _find_step(
         change, image = spare if scaled else basis[size], basis[size + 1]
         for x in short_range(0, n_scaled):
             change[x] = basis[size, x] * units[x]
-        if sets is not None:
-            derivative_triples(net, change, work, image)
-        if sets is None:
-            derivative_known(net, change, work, rare, image)
+        _derivative(net, rows, change, work, rare, image)
         for x in short_range(0, n_scaled):
             image[x] /= units[x]
         left, size = extend_basis(basis, search.small, size, goal), size + 1

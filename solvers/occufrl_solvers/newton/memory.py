@@ -2,12 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from occufrl.jit.compiling import leaf, pasted
-from occufrl.jit.lanes import carved, room, tail
+from occufrl.jit.compiling import kernel, leaf
+from occufrl.jit.lanes import carved, tail
 from occufrl.passes.layered import repeats
-from occufrl.passes.rows import CLIPPED
 from occufrl.solving import Floats, Integers, Network
 
 _BY_PAIR, _BY_STATE = 8, 14
@@ -16,7 +13,7 @@ _MOST_SHARES = 4_000_000
 
 
 class Work(NamedTuple):
-    """The arrays that the passes fill. The last four are empty unless the step is on triples."""
+    """The arrays that the passes fill. Only the step on pairs over Ω_t uses the last four."""
 
     action_values: Floats
     policy: Floats
@@ -73,20 +70,20 @@ def memory_needed(net: Network, n_terms: int) -> int:
     return _BY_PAIR * n_pairs + by_state + (n_vectors + 2) * n_vectors + 2 * n_terms + n_shares
 
 
-@pasted
-def lay_out(net: Network, memory: Floats, n_terms: int, n_triples: int) -> tuple[Work, Search]:
+@kernel
+def lay_out(net: Network, memory: Floats, n_terms: int) -> tuple[Work, Search]:
     n_pairs, n_states, n_shares, n_vectors = _counts(net)
     small = carved(memory, 0, n_vectors + 2, n_vectors)
     pair = carved(memory, small.size, _BY_PAIR, n_pairs)
     state = carved(memory, small.size + pair.size, _BY_STATE, n_states)
     basis = carved(memory, small.size + pair.size + state.size, n_vectors, n_states)
     rest = tail(memory, small.size + pair.size + state.size + basis.size)
-    triple = room(memory, 3, n_triples)
+    unused = rest[:0]
     work = Work(
         pair[0], pair[1], pair[2], pair[3], pair[4], pair[5], pair[6],
         state[0], state[1], state[2], state[3], state[4], state[5], state[6], state[7],
         rest[: 2 * n_terms], rest[2 * n_terms : 2 * n_terms + n_shares],
-        triple[0], triple[1], triple[2], np.full(n_triples, CLIPPED, np.int8),
+        unused, unused, unused, unused,
     )  # fmt: skip
     search = Search(
         state[8], state[9], state[10], state[11], state[12], state[13], pair[7], basis, small
