@@ -21,6 +21,7 @@ from occufrl.learners.ftrl import FTRL
 from occufrl.learners.history import Adaptive, History
 from occufrl.learners.knowledge import POOLED, SetOptions
 from occufrl.learners.lengths import any_tradeoff, usual_length
+from occufrl.learners.linear.estimator import LeastSquares, PredictedLeastSquares
 from occufrl.learners.policy_optimization import state_tradeoff
 from occufrl.learners.registry import named
 from occufrl.learners.self_tuning import (
@@ -52,6 +53,7 @@ def _self_tuning_ftrl(
     *,
     regularizer: Regularizer | str = SHANNON,
     feedback: str = "bandit",
+    features: Any = None,
     sets: SetOptions = POOLED,
     constraints: Sequence[Budget] = (),
     solver: Solver | str = "auto",
@@ -72,6 +74,9 @@ def _self_tuning_ftrl(
     learner = partial(
         FTRL, known, eta=Adaptive(rate), regularizer=regularizer, feedback=feedback, **options
     )
+    if features is not None and not (plain := LeastSquares(model, features, shown)).is_tabular:
+        fit = PredictedLeastSquares(plain)
+        return learner(estimator=fit, hint=fit.hint, memory=fit.remember, tally=rate.stability)
     if not (shown.full or shown.weighted):  # the feedback model's own estimate has no prediction
         return learner(estimator=partial(_damped, shown, control), tally=rate.stability)
     textbook = shown.textbook and regularizer == SHANNON and not constraints

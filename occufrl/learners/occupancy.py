@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,7 @@ from occufrl.learners.ftrl import FTRL, Rate
 from occufrl.learners.history import Adaptive, History
 from occufrl.learners.knowledge import UNPOOLED, SetOptions
 from occufrl.learners.lengths import any_tradeoff
+from occufrl.learners.linear.estimator import LeastSquares
 from occufrl.learners.rates import Tradeoff, positive_log, tradeoff
 from occufrl.learners.registry import named
 from occufrl.models.episode import Episode
@@ -39,6 +41,7 @@ def _known_transitions(
     baseline: float = 0.0,
     feedback: str = "bandit",
     estimator: Estimator | None = None,
+    features: Any = None,
     hint: Callable[[History], ArrayLike] | None = None,
     initial_policy: ArrayLike | None = None,
     share: float = 0.0,
@@ -50,6 +53,13 @@ def _known_transitions(
     terms = any_tradeoff(regularizer, mdp, episodes, full=shown.full, mirror=mirror)
     if shown.total_only:
         terms = _for_totals(terms, mdp.horizon)
+    if features is not None:
+        if estimator is not None:
+            raise InputError("give either features= or estimator=, not both")
+        estimator = LeastSquares(mdp, features, shown, gamma=gamma, baseline=baseline)
+        gamma = baseline = 0.0
+        if regularizer == SHANNON:
+            terms = terms._replace(stability=estimator.rank)
     eta = terms.best_rate(episodes) * _tracking(share, mdp.layout, episodes) if eta is None else eta
     textbook = (
         not (baseline or estimator or hint or constraints or share) and initial_policy is None
