@@ -1,4 +1,4 @@
-"""Passes in which the kernel is chosen from a set: planning and chosen flows."""
+"""Passes in which the kernel is chosen from a set."""
 
 import math
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
-from occufrl.jit.vectors import exp_or_zero, fill
+from occufrl.jit.vectors import exp_or_zero
 from occufrl.passes.forms import Flat, Network, RowSets
-from occufrl.passes.layered import TINY, expect_next
+from occufrl.passes.layered import expect_next
 from occufrl.passes.rows import cheapest_row, is_ball
 
 
@@ -65,54 +65,6 @@ def plan(
             net, sets, h, loss, triple_loss, policy, values, action_values, rows, scratch, order
         )
     return values, action_values, rows
-
-
-@leaf
-def flow_along_rows(
-    net: Network,
-    policy: Floats,
-    log_policy: Floats,
-    rows: Floats,
-    log_rows: Floats,
-    mass: Floats,
-    log_mass: Floats,
-    share: Floats,
-) -> None:
-    """m(x′) = Σ m(x) π(a|x) p(x′|x,a) for chosen rows p, and in `share` each term's part of it.
-
-    A layer in which some m would underflow is summed in logs.
-    """
-    for x in range(net.initial.size):
-        mass[x], log_mass[x] = net.initial[x], math.log(net.initial[x])
-    for h in range(net.layers.size - 2):
-        first_pair, last_pair = net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]
-        transitions = range(net.out_start[first_pair], net.out_start[last_pair])
-        first, last = net.layers[h + 1], net.layers[h + 2]
-        fill(mass[first:last], 0.0)
-        fill(log_mass[first:last], 0.0)
-        for i in range(first_pair, last_pair):
-            for t in range(net.out_start[i], net.out_start[i + 1]):
-                share[t] = mass[net.owner[i]] * policy[i] * rows[t]
-                mass[net.out_state[t]] += share[t]
-        in_logs = False
-        for x in range(first, last):
-            in_logs |= mass[x] < TINY
-        if in_logs:
-            fill(mass[first:last], 0.0)
-            fill(log_mass[first:last], -1e300)
-            for i in range(first_pair, last_pair):
-                for t in range(net.out_start[i], net.out_start[i + 1]):
-                    share[t] = log_mass[net.owner[i]] + log_policy[i] + log_rows[t]
-                    log_mass[net.out_state[t]] = max(log_mass[net.out_state[t]], share[t])
-            for t in transitions:
-                share[t] = exp_or_zero(share[t] - log_mass[net.out_state[t]])
-                mass[net.out_state[t]] += share[t]
-        for t in transitions:
-            share[t] /= mass[net.out_state[t]]
-        for x in range(first, last):
-            log_mass[x] += math.log(mass[x])
-            if in_logs:
-                mass[x] = exp_or_zero(log_mass[x])
 
 
 @kernel

@@ -62,7 +62,7 @@ def from_graph(
         warn_of_discount(name, graph.graph)
         return _layered(graph, kind, name, horizon, start)
 
-    ending = ending.with_stated(name, graph.graph)
+    ending = ending.with_stated(name, graph.graph | {"horizon": None})
     if ending.goal is None and horizon is None:
         ending = ending._replace(goal=[x for x, ends in graph.nodes(data="goal") if ends] or None)
     for node in nx.get_node_attributes(graph, kind):

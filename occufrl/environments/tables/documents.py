@@ -39,9 +39,12 @@ def from_document(
     key = table_key(document, Columns().choosing(columns))
     terminal: list[Hashable] = []
     unused = []
+    # The ending that the user gives replaces the document's horizon.
+    usable = DISCOUNTS if ending.is_given else ("horizon", *DISCOUNTS)
+    stated = {title: document[title] for title in usable if title in document}
     for title, value in document.items():
         item = plain_title(str(title))
-        if title == key or title in ("horizon", *DISCOUNTS):
+        if title == key or title in stated:
             continue
         if item in _STARTS:
             start = value if start is None else start
@@ -59,7 +62,7 @@ def from_document(
     return from_table(
         records_cells(document[key], where),
         name,
-        ending=ending.with_stated(where, document),
+        ending=ending.with_stated(where, stated),
         start=start,
         outcome=outcome,
         columns=columns,
