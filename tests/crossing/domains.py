@@ -46,10 +46,12 @@ DISCOUNTED = oc.StationaryMDP(KERNEL, START, discount=0.7)
 DOMAINS = {
     "known": Domain(LAYERED),
     **{
-        f"{sets} {on}": Domain(LAYERED, sets, on)
+        f"{kind}{sets} {on}": Domain(mdp, sets, on)
+        for kind, mdp in (("", LAYERED), ("discounted ", DISCOUNTED))
         for sets in ("box", "ball")
         for on in ("pairs", "triples")
     },
+    "average": Domain(oc.StationaryMDP(KERNEL, START, average=True)),
     "discounted": Domain(DISCOUNTED),
     "goal": Domain(_with_goal(np.array([0.2, 0.3, 0.4]))),
     "bounded": Domain(_with_goal(np.array([0.0, 0.5, 0.0]), max_length=4)),
@@ -61,7 +63,7 @@ def polytope_of(name):
     mdp, sets, _ = DOMAINS[name]
     if sets is None:
         return oc.OccupancyPolytope(mdp)
-    rows = np.array([KERNEL] * (mdp.horizon - 1))
+    rows = KERNEL if mdp.layout.has_cycles else np.array([KERNEL] * (mdp.horizon - 1))
     if sets == "box":
         return oc.BoxPolytope((rows - WIDTH).clip(0), (rows + WIDTH) * (rows > 0), mdp.layout)
     return oc.L1Polytope(rows, 2 * WIDTH, mdp.layout, rows)

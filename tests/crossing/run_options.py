@@ -94,3 +94,19 @@ def play(learner, case, episodes=EPISODES):
 
 def works(learner, case):
     return isinstance(play(learner, case, episodes=2), oc.Run)
+
+
+PLAIN = {
+    "model": "bandit",
+    "adversary": "fixed",
+    "feedback": "bandit",
+    "delay": 0,
+    "budgets": False,
+}
+
+
+@cache
+def takes(learner, axis, option):
+    """Whether the option works alone, with the feedback or the budgets that the learner needs."""
+    needs = [{}, {"feedback": "full"}, {"budgets": True}]
+    return any(works(learner, PLAIN | need | {axis: option}) for need in needs)

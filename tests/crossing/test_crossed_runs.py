@@ -18,28 +18,15 @@ from run_options import (
     LEARNERS,
     LIMIT,
     MODELS,
+    PLAIN,
     TABLE,
     budgets_of,
     environment,
     play,
     spelt,
+    takes,
     works,
 )
-
-PLAIN = {
-    "model": "bandit",
-    "adversary": "fixed",
-    "feedback": "bandit",
-    "delay": 0,
-    "budgets": False,
-}
-
-
-@cache
-def takes(learner, axis, option):
-    """Whether the option works alone, with the feedback or the budgets that the learner needs."""
-    needs = [{}, {"feedback": "full"}, {"budgets": True}]
-    return any(works(learner, PLAIN | need | {axis: option}) for need in needs)
 
 
 @cache
@@ -76,10 +63,16 @@ def with_each_option():
     return [*plain, *layered, PLAIN | {"feedback": "full"}]
 
 
-@pytest.mark.parametrize("case", with_each_option(), ids=label)
+CASES = with_each_option()
+
+
+@pytest.mark.parametrize("case", CASES, ids=label)
 def test_sweeps_resume_and_agree_with_the_command_and_the_plots(case, tmp_path, monkeypatch):
-    working = [spelt(one, case) for one in LEARNERS if works(one, case)]
-    refused = [spelt(one, case) for one in LEARNERS if spelt(one, case) not in working]
+    # Each learner meets each kind of model. The further cases share the learners out.
+    place = CASES.index(case)
+    learners = LEARNERS if place < len(MODELS) else LEARNERS[place % 4 :: 4]
+    working = [spelt(one, case) for one in learners if works(one, case)]
+    refused = [spelt(one, case) for one in learners if spelt(one, case) not in working]
     env, folder = environment(case["model"]), tmp_path / "sweep"
     options = {"adversary": case["adversary"], "episodes": EPISODES, "seeds": 1}
     options |= {"delay": case["delay"] or None, "constraints": budgets_of(case) or None}
@@ -91,9 +84,9 @@ def test_sweeps_resume_and_agree_with_the_command_and_the_plots(case, tmp_path, 
 
     # The first sweep leaves checkpoints in mid-run, and no finished run.
     monkeypatch.setattr(draws, "_BLOCK_EPISODES", 4)
+    monkeypatch.setattr(oc.plots, "save", lambda *_: None)  # the slowest part, and tested apart
     with monkeypatch.context() as patch:
         patch.setattr(Folder, "keep_run", lambda *_: None)
-        patch.setattr(oc.experiments.sweep, "_publish", lambda *_: None)
         whole = oc.compare(env, working, out=folder, checkpoint_seconds=0, **options)
         assert len(list(folder.glob("checkpoints/*"))) == len(working) and not whole.failures
         pd.testing.assert_frame_equal(

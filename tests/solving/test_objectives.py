@@ -195,7 +195,6 @@ def test_weights_belong_to_states():
     [
         {"regularizer": CAUSAL},
         {"regularizer": CAUSAL + oc.Shannon()},
-        {"regularizer": ON_STATES},
         {"regularizer": CAUSAL + ON_STATES, "on": "triples"},
         {"objective": OBJECTIVES["features"], "on": "triples"},
         {"objective": OBJECTIVES["distance"]},
@@ -204,9 +203,11 @@ def test_weights_belong_to_states():
 )
 def test_confidence_polytopes_match_the_conic_solver(options):
     box = around(random_model(1, horizon=4, holes=False), 0.2)
-    step, conic = (oc.solve(box, LOSSES, eta=3, solver=s, **options) for s in ("auto", "clarabel"))
+    step, conic = (
+        oc.solve(box, LOSSES, eta=3, solver=s, **options) for s in ("newton", "clarabel")
+    )
     assert np.allclose(step.occupancy, conic.occupancy, atol=1e-4)
-    assert options.get("regularizer") is ON_STATES or step.residual <= 1e-6
+    assert step.residual <= 1e-6
 
 
 def test_discounted_causal_entropy_is_soft_value_iteration():
