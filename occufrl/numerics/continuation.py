@@ -3,8 +3,16 @@
 import math
 from collections.abc import Iterator
 
+from numba.extending import register_jitable
+
 _MAX_STAGES = 300
 _MOST_GROWTH = 1e3
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def next_growth(growth: float, solved: bool, haste: float) -> float:
+    """The next stage's factor: `haste` times larger, or half as far in logs after a failure."""
+    return min(growth * haste, _MOST_GROWTH) if solved else math.sqrt(growth)
 
 
 class Continuation:
@@ -38,10 +46,11 @@ class Continuation:
                 return
             value, self._failed = min(value, self._last), False
             yield value
-            if not self._failed:
-                self.reached = value
+            if self._failed:
+                tried = value / self.reached if self.reached else self._growth
+                self._growth = next_growth(tried, False, 1.0)
             else:
-                self._growth = math.sqrt(value / self.reached if self.reached else self._growth)
+                self.reached = value
             value = self.reached * self._growth or value / 10
 
     def retreat(self) -> None:
@@ -50,4 +59,4 @@ class Continuation:
 
     def hasten(self, factor: float) -> None:
         """The stage was easy, so let t grow by this factor more."""
-        self._growth = min(self._growth * factor, _MOST_GROWTH)
+        self._growth = next_growth(self._growth, True, factor)

@@ -53,9 +53,7 @@ class Sensitivity:
         self._response = Response(geometry, terms)
         if problem.budgets is not None:
             costs += list(problem.budgets.costs[point.budget_multipliers > 0])
-        if geometry.has_cycles and self._q.sum() > (1 - _MOST_RESIDUAL) * geometry.horizon:
-            costs.append(np.ones(len(self._q)))
-        # A cost that all policies pay alike, as the length under a discount, binds nothing.
+        # A cost that all policies pay alike binds nothing.
         self._active = [
             (cost / np.sqrt(-cost @ change), change / np.sqrt(-cost @ change))
             for cost, change in zip(costs, map(self._unconstrained, costs), strict=True)

@@ -15,7 +15,7 @@ from occufrl._inputs import Floats, Integers
 from occufrl.numerics.sparse_lu import Solve, sparse_lu
 from occufrl.passes.forms import Network, summing_matrix
 
-_MOST_BAND_ENTRIES = 10**7
+_MOST_BLOCK_ENTRIES = 10**7
 
 
 class Linearised(NamedTuple):
@@ -47,7 +47,7 @@ class Change(NamedTuple):
 class Factorised:
     """From a change of the cost to the `Change` of the step."""
 
-    def __init__(self, net: Network, terms: Linearised, *, layered: bool) -> None:
+    def __init__(self, net: Network, terms: Linearised) -> None:
         self._net, self._terms, chosen = net, terms, len(terms.groups) > 0
         self._kernel = (net._replace(out_probability=terms.rows) if chosen else net).kernel()
         self._inflow = net._replace(out_probability=terms.shares).kernel().T
@@ -55,8 +55,8 @@ class Factorised:
         self._weights = weights / self._sums(weights)[net.owner]
         self._stiffness = self._sums(self._weights * terms.coupling)
         self._reduced = (self._stiffness * self._sums(weights) > 1e-6).all()
-        width = _band_width(net) if self._reduced and layered and not chosen else None
-        self._solve = self._by_sparse_rows() if width is None else self._by_band(width)
+        compiled = self._by_envelope() if self._reduced and not chosen else None
+        self._solve = compiled or self._by_sparse_rows()
 
     def __call__(self, cost: Floats) -> Change:
         owner, inverse_curvature, coupling = (
@@ -83,20 +83,15 @@ class Factorised:
     def _sums(self, by_pair: Floats) -> Floats:
         return np.asarray(np.bincount(self._net.owner, by_pair), dtype=np.float64)
 
-    def _by_band(self, width: int) -> Solve:
-        from occufrl.solving.kernels.bands import assemble_band, factorise_band, solve_band
+    def _by_envelope(self) -> Solve | None:
+        from occufrl.solving.kernels import tridiagonal
 
-        terms, band = self._terms, np.zeros((self._net.n_states, 2 * width + 1))
-        fields = (
-            terms.inverse_curvature,
-            terms.coupling,
-            terms.shares,
-            self._weights,
-            self._stiffness,
-        )
-        assemble_band(tuple(self._net), fields, band)
-        factorise_band(band)
-        return partial(solve_band, band)
+        if (np.diff(self._net.layers).astype(float) ** 2).sum() > _MOST_BLOCK_ENTRIES:
+            return None
+        terms = self._terms
+        fields = terms.inverse_curvature, terms.coupling, terms.shares, self._weights
+        factors = tridiagonal.factorise_step(tuple(self._net), *fields, self._stiffness)
+        return partial(tridiagonal.solve_step, factors)
 
     def _by_sparse_rows(self) -> Solve:
         net, (_, inverse_curvature, coupling, _, shares, groups, *_) = self._net, self._terms
@@ -113,13 +108,6 @@ class Factorised:
             )
         blocks = [[backward, -sparse.diags_array(self._stiffness)], [by_value, by_mass]]
         return sparse_lu(sparse.block_array(blocks), pivoting=True)
-
-
-def _band_width(net: Network) -> int | None:
-    """The most states that a transition skips, plus 3, or None if that band is too large."""
-    origins = np.arange(net.n_states).repeat(np.diff(net.out_start[net.first_pair]))
-    width = int((net.out_state - origins).max(initial=0)) + 3
-    return width if width * net.n_states <= _MOST_BAND_ENTRIES else None
 
 
 def _scaled(weights: Floats, matrix: sparse.sparray) -> sparse.csr_array:

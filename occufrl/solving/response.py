@@ -9,9 +9,11 @@ import numpy as np
 
 from occufrl._inputs import Floats
 from occufrl.polytopes.geometry.base import Geometry
+from occufrl.polytopes.geometry.cyclic import Cyclic
 from occufrl.polytopes.geometry.points import Point
 from occufrl.regularizers import Regularizer
 from occufrl.regularizers.coupled import Coupled
+from occufrl.solving.cyclic_response import CyclicResponse
 from occufrl.solving.factorising import Change, Factorised, Linearised
 
 _MOST_SWEEPS = 150
@@ -53,16 +55,17 @@ def linearise(
 class Response:
     """The solution of the equations, for any change of the cost on the pairs.
 
-    On layers it takes compiled passes and GMRES. A factorisation serves where that is slow,
-    where states lie on cycles, and if `factorise` is set.
+    On layers it takes compiled passes and GMRES. A factorisation serves where that is slow, and
+    if `factorise` is set. Cycles have a class of their own.
     """
 
     def __init__(self, geometry: Geometry, terms: Linearised, *, factorise: bool = False) -> None:
         self.network, self.terms = geometry.network, terms
-        factorise = factorise or geometry.has_cycles or not geometry.differentiable
-        self._direct = (
-            Factorised(self.network, terms, layered=not geometry.has_cycles) if factorise else None
-        )
+        self._direct: Factorised | CyclicResponse | None = None
+        if isinstance(geometry, Cyclic):
+            self._direct = CyclicResponse(geometry, terms)
+        elif factorise or not geometry.differentiable:
+            self._direct = Factorised(self.network, terms)
 
     def __call__(self, cost: Floats, accuracy: float) -> Change:
         if self._direct is None:
@@ -72,5 +75,5 @@ class Response:
             *change, met = respond(tuple(self.network), self.terms[:-1], cost, accuracy, limit)
             if met:
                 return Change._make(change)
-            self._direct = Factorised(self.network, self.terms, layered=True)
+            self._direct = Factorised(self.network, self.terms)
         return self._direct(cost)

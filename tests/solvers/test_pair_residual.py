@@ -156,6 +156,7 @@ def test_is_right_where_the_slope_overflows(kind, name, width, gates, eta):
     assert step.log_occupancy[-1].max() < np.log(1e-170) * gates
     assert max(step.residual, optimality_error(instance, eta * losses, name, step)) < 1e-6
     assert step.gap < 1e-5
+    assert gates < 5 or step.method == "rescaled proximal point"
     if kind == "box":  # the rarer a state, the more that ψ wants it
         assert step.transitions[0][0, :, 3:] == pytest.approx(
             (1 + width) * instance.centre[0][0, :, 3:], rel=1e-9, abs=0

@@ -312,6 +312,7 @@ def test_the_barrier_far_from_even_masses(lake, kind, width):
     losses = np.random.default_rng(0).random(mdp.layout.shape)
     step = compiled(instance.polytope, losses, eta=30, regularizer="log-barrier", tol=1e-6)
     assert stationarity_error(instance, 30 * losses, oc.LogBarrier(), step) < 1e-6
+    assert step.method == ("proximal point from a known kernel" if lake else "proximal point")
 
 
 def test_layers_too_wide_to_factorise_are_refused():

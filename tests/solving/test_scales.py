@@ -161,6 +161,7 @@ def test_occupancies_below_the_range_of_a_float(regularizer):
     losses = np.random.default_rng(0).uniform(0, 5, mdp.layout.shape)
     step = oc.solve(oc.OccupancyPolytope(mdp), losses, eta=1, regularizer=regularizer)
     assert step.log_occupancy[-1].max() < np.log(1e-176) * 2
+    assert step.method == "rescaled continuation"
     assert precise_error(mdp, step, losses, regularizer) < 1e-8
 
 

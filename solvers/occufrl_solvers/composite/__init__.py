@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -35,7 +36,10 @@ def solve_composite(problem: Problem, separable: Method) -> Iterator[Answer]:
     if not problem.regularizer.steep:
         return follow_central_path(problem)
     if not _is_soft(problem):
-        return solve_by_tangents(Split.of(problem), separable)
+        from occufrl_solvers.cyclic.causal import soft_policy_iteration
+
+        tangents = solve_by_tangents(Split.of(problem), separable)
+        return chain(soft_policy_iteration(problem), tangents)
     if problem.objective is None:
         return _soft_value_iteration(problem)
     whole = Split(problem, problem._replace(objective=None), None)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from occufrl.regularizers import SHANNON
 from occufrl.solving import Answer, Problem, Solver
 from occufrl.solving.compiled_step import CompiledStep
-from occufrl_solvers import cyclic, smoothing
+from occufrl_solvers import cyclic, proximal_point
 from occufrl_solvers.discounted_triples import solve_discounted_triples
 from occufrl_solvers.methods import Method
 from occufrl_solvers.newton.budgets import solve_with_budgets
@@ -29,10 +29,10 @@ def _triples_obstacle(problem: Problem) -> str | None:
 
 
 _METHODS = {
-    "cyclic": _Core(cyclic.solve_cyclic, cyclic.cyclic_obstacle),
+    "cyclic": _Core(cyclic.solve_cyclic),
     "discounted triples": _Core(solve_discounted_triples, _triples_obstacle),
     "known": _Core(solve_on_layers),
-    "pairs": _Core(smoothing.solve_pairs, smoothing.pairs_obstacle),
+    "pairs": _Core(proximal_point.solve_pairs, proximal_point.pairs_obstacle),
     "triples": _Core(solve_on_layers, _triples_obstacle),
 }
 
@@ -51,7 +51,7 @@ class Newton(Solver):
             from occufrl_solvers.composite import composite_obstacle
 
             return composite_obstacle(problem, self.obstacle)
-        plain = problem.regularizer.steep or problem.polytope.layout.average
+        plain = problem.regularizer.steep or name == "cyclic"
         if not plain and (obstacle := quadratic_obstacle(problem)):
             return obstacle
         return _METHODS[name].obstacle(problem)

@@ -35,8 +35,6 @@ def quadratic_obstacle(problem: Problem) -> str | None:
         return f"{problem.regularizer!r}, whose minimiser can have zeros"
     if problem.polytope.row_sets is not None:
         return f"{problem.regularizer!r} over a confidence polytope"
-    if problem.geometry.has_cycles:
-        return f"{problem.regularizer!r} on a model without a horizon"
     return None
 
 

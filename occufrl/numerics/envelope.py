@@ -1,16 +1,14 @@
-"""A matrix that is stored from each row's first entry to the diagonal, and its factors."""
+"""LDU factors of a matrix that is stored from each row's first entry to the diagonal."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from occufrl.jit.compiling import kernel, leaf, leaf_reordering_sums
+from occufrl._inputs import Floats, Integers
+from occufrl.jit.compiling import inlined, kernel, leaf, leaf_reordering_sums
 from occufrl.jit.lanes import WIDTH, as_numbers, fused, tail, where
 from occufrl.jit.loops import short_range
-from occufrl.passes.forms import Flat
-from occufrl.solving import Floats, Integers, Network
 
-PANEL = 128
 _LANES = tuple(range(WIDTH))
 # Rows that reach this far to the left are worth eliminating side by side.
 _LONG = 12
@@ -18,7 +16,7 @@ _LONG = 12
 _FLUSH = 1e-150
 
 
-class Jacobian(NamedTuple):
+class Envelope(NamedTuple):
     """For `first[x]` ≤ y < x, entry (x, y) is `below[origin[x] + y]` and (y, x) is in `above`.
 
     The rest is 0. Indices are uint64, which spares the inner loops the test for a negative index.
@@ -29,38 +27,33 @@ class Jacobian(NamedTuple):
     below: Floats
     above: Floats
     diagonal: Floats
-    states: Integers  # these two hold a room's free entries
-    vectors: Floats
-    panel: Floats  # (2, states of a layer, columns): outer products that wait to be added together
     strips: Floats  # eight rows of each triangle, side by side
 
 
 @kernel
-def empty_jacobian(arrays: Flat) -> Flat:
-    """A `Jacobian` as a plain tuple. A state's row begins at the first state that leads to it."""
-    net = Network(*arrays)
-    n = size = net.first_pair.size - 1
-    first, origin, widest = np.empty(n, np.uint64), np.empty(n, np.uint64), np.int64(0)
+def empty_envelope(first: Integers) -> Envelope:
+    """A matrix of zeros, whose row and column x begin at `first[x]`."""
+    n = size = first.size
+    origin = np.empty(n, np.uint64)
     for x in range(n):
-        left = np.int64(net.owner[net.in_pair[net.in_start[x]]]) if x >= net.initial.size else x
-        first[x], origin[x] = left, size - left
-        size += int(x - left)
-    for h in range(1, net.layers.size - 1):
-        widest = np.maximum(widest, np.int64(net.layers[h + 1]) - np.int64(net.layers[h]))
-    scratch = np.empty(n, np.uint32), np.empty((3, n)), np.empty((2, widest, PANEL))
-    return (
-        first,
-        origin,
-        np.empty(size),
-        np.empty(size),
-        np.empty(n),
-        *scratch,
-        np.empty((2, n + 1, WIDTH)),
-    )
+        origin[x] = size - np.int64(first[x])
+        size += x - np.int64(first[x])
+    strips = np.empty((2, n + 1, WIDTH))
+    return Envelope(first, origin, np.zeros(size), np.zeros(size), np.zeros(n), strips)
+
+
+@inlined
+def add_outer(matrix: Envelope, factor: float, at: Integers, left: Floats, right: Floats) -> None:
+    """Add factor·left·rightᵀ off the diagonal, for vectors on the increasing places `at`."""
+    for j in short_range(1, at.size):
+        row, of_row, of_column = matrix.origin[at[j]], factor * left[j], factor * right[j]
+        for k in short_range(0, j):
+            matrix.below[row + at[k]] += of_row * right[k]
+            matrix.above[row + at[k]] += of_column * left[k]
 
 
 @leaf
-def _eliminate_side_by_side(matrix: Jacobian, left: Any, top: Any, count: Any) -> None:
+def _eliminate_side_by_side(matrix: Envelope, left: Any, top: Any, count: Any) -> None:
     """The columns left:top of the `count` rows from `top` on, with a row in each lane."""
     first, origin, below, above, diagonal = matrix[:5]
     strips, size = matrix.strips, top - left
@@ -94,7 +87,7 @@ def _eliminate_side_by_side(matrix: Jacobian, left: Any, top: Any, count: Any) -
 
 
 @leaf_reordering_sums
-def factorise(matrix: Jacobian) -> None:
+def factorise(matrix: Envelope) -> None:
     """LDU in place, with 1/D. It is positive definite up to its rows' scale, so needs no pivots."""
     first, origin, below, above, diagonal = matrix[:5]
     done = np.uint64(0)
@@ -122,11 +115,11 @@ def factorise(matrix: Jacobian) -> None:
             pivot -= below[row + y] * above[row + y] * diagonal[y]
             below[row + y] *= diagonal[y]
             above[row + y] *= diagonal[y]
-        diagonal[x] = 1 / max(pivot, 1e-15 * diagonal[x])
+        diagonal[x] = 1 / (pivot if abs(pivot) > 1e-15 * diagonal[x] else 1e-15 * diagonal[x])
 
 
 @leaf_reordering_sums
-def substitute(matrix: Jacobian, vector: Floats) -> None:
+def substitute(matrix: Envelope, vector: Floats) -> None:
     """Replace the vector by (LDU)⁻¹ times it."""
     first, origin, below, above, diagonal = matrix[:5]
     for x in range(np.uint64(vector.size)):
