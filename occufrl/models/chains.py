@@ -31,6 +31,13 @@ class Graph:
         return elimination.pattern(self.start, self.heads)
 
     @cached_property
+    def sparse_pattern(self) -> Flat:
+        """The `pattern` if its factors are sparse and quick to find, or else an empty one."""
+        if self.methods[0] and 4 * len(self.pattern[2]) < self._net.n_states**2:
+            return self.pattern
+        return elimination.NO_PATTERN
+
+    @cached_property
     def sources(self) -> Integers:
         """The pair that each transition leaves."""
         return self._net.sources()
@@ -87,6 +94,10 @@ class Chains:
         return self.network.kernel()
 
     @cached_property
+    def least_exit(self) -> float:
+        return float(self.exits.min())
+
+    @cached_property
     def without_loops(self) -> tuple[Network, Floats]:
         """The network with 0 for each self loop, and the chance that each pair leaves its state."""
         net, sources = self.network, self.graph.sources
@@ -100,6 +111,19 @@ class Chains:
         from occufrl.passes import cycles
 
         return cycles.value_drops(self.arrays, self.exits, values)
+
+    def follow(self, log_weights: Floats) -> tuple[Floats, Floats, Floats, Floats] | None:
+        """π in proportion to the weights, ln π, ln m and q, or None if q is not finite."""
+        from occufrl.passes import cycles
+
+        net = self.network
+        policy, log_policy, log_sums = cycles.normalise(net.first_pair, log_weights)
+        # Weights that are no policy already are likely to be q.
+        is_policy = abs(log_sums.item(0)) + abs(log_sums.item(-1)) < 1e-12
+        if (log_mass := self.log_masses(log_policy, None if is_policy else log_sums)) is None:
+            return None
+        finite = cycles.fill_occupancy(net.owner, log_policy, log_mass, q := np.empty(net.n_pairs))
+        return (policy, log_policy, log_mass, q) if finite else None
 
     def log_masses(self, log_policy: Floats, guess: Floats | None = None) -> Floats | None:
         """ln Σ_a q(x,a), exact however small, or None if the policy circles for ever.
@@ -145,7 +169,7 @@ class Chains:
                 ratio, where=(ratio > 1e-6) & (ratio < 1e100), out=np.zeros(len(ones))
             )
             if solved and ratio.min() > 1 / 30 and ratio.max() < 30:
-                if self.exits.min() * _MOST_STEPS > 1:
+                if self.least_exit * _MOST_STEPS > 1:
                     return True
                 steps = ones.copy()
                 return iterate(matrix, diagonal, ones, 1e-3, steps) and steps.max() < _MOST_STEPS

@@ -46,6 +46,16 @@ def normalise(first_pair: Integers, log_weights: Floats) -> tuple[Floats, Floats
 
 
 @kernel
+def fill_occupancy(owner: Integers, log_policy: Floats, log_mass: Floats, q: Floats) -> bool:
+    """q = mπ. Whether it is finite."""
+    total = 0.0
+    for i in range(q.size):
+        q[i] = math.exp(log_mass[owner[i]] + log_policy[i])
+        total += q[i]
+    return total < math.inf
+
+
+@kernel
 def value_drops(arrays: Flat, exits: Floats, values: Floats) -> Floats:
     """v(x) − Σ P(x′|x,a) v(x′), as a sum of differences, in which a large level of v cancels."""
     net, drops = Network(*arrays), np.empty(exits.size)

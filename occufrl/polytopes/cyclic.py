@@ -124,20 +124,20 @@ class CyclicPolytope(OccupancyPolytope):
         polytope, mdp = polytope._for_plans, polytope.mdp
         loss = table.take(polytope.network.pairs)
         if budgets := as_budgets(constraints):
-            best, _prices = polytope._best_within(loss, budgets)
+            best, prices = polytope._best_within(loss, budgets)
         elif mdp.average:  # which also refuses if it pays to stay among the transient states
             policy = mdp.best_policy(table)
             occupancy = mdp.occupancy(policy)
             return Plan(float(np.vdot(table, occupancy)), policy, occupancy, self, NOTHING)
         else:
-            best, _prices = polytope._vertex(loss), NOTHING
+            best, prices = polytope._vertex(loss), NOTHING
         policy, occupancy = polytope._realised(best.occupancy, best.policy)
         if np.abs(occupancy - best.occupancy).max() > 1e-6 * occupancy.sum():
             raise InputError(
                 _split(float(loss @ best.occupancy)) if mdp.average else NEGATIVE_CYCLE
             )
         policy, table = polytope._policy_table(policy), polytope.table(occupancy)
-        return Plan(float(loss @ occupancy), policy, table, self, NOTHING)
+        return Plan(float(loss @ occupancy), policy, table, self, NOTHING, prices)
 
     def least_value(self, loss: Floats, triple_loss: Floats = NOTHING) -> float:
         return float(loss @ self._vertex(loss).occupancy)

@@ -11,7 +11,7 @@ from occufrl.errors import SolverError
 from occufrl.models.balances import Circulation
 from occufrl.models.stationary import StationaryMDP
 from occufrl.polytopes.geometry.base import Domain, Geometry
-from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
+from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point, vector
 from occufrl.polytopes.geometry.unbounded import has_no_minimum
 from occufrl.regularizers import Regularizer
 
@@ -69,7 +69,7 @@ class Cyclic(Geometry):
 
     def shifted_cost(self, losses: Floats, eta: float) -> tuple[Floats, Floats, float]:
         """ηL, less a constant if all policies pay it equally often; its total; and the scale."""
-        net, length = self.network, self.mdp.max_length or self.mdp._ample_length
+        net, length = self.folded, self.mdp.max_length or self.mdp._ample_length
         cost, shift, scale = passes.shifted_cost(net.layers, net.first_pair, net.pairs, losses, eta)
         if self.has_goal and not math.isnan(scale):
             cost, shift = eta * losses.take(net.pairs), np.zeros(1)
@@ -77,18 +77,11 @@ class Cyclic(Geometry):
         return cost, shift * length, (1 + scale) * length
 
     def follow(self, answer: Answer) -> Point:
-        from occufrl.passes.cycles import normalise
-
-        net = self.network
-        weights = vector("log_policy", answer.log_policy, net.n_pairs)
-        policy, log_policy, log_sums = normalise(net.first_pair, weights)
-        # Weights that are no policy already are likely to be q.
-        guess = log_sums if abs(log_sums[0]) + abs(log_sums[-1]) > 1e-12 else None
-        log_mass = self.chains.log_masses(log_policy, guess) if policy.sum() < math.inf else None
-        if log_mass is None or log_mass.max() > 700:
+        net = self.folded
+        found = self.chains.follow(vector("log_policy", answer.log_policy, net.n_pairs))
+        if found is None:
             raise SolverError("its policy has no finite occupancy")
-        occupancy = np.exp(log_mass.take(net.owner) + log_policy)
-        return Point(policy, log_policy, log_mass, occupancy, answer.multipliers)
+        return Point(*found, answer.multipliers)
 
     def has_residual(self, regularizer: Regularizer) -> bool:
         return regularizer.steep
@@ -106,13 +99,11 @@ class Cyclic(Geometry):
             return Certificate(point, math.inf, None, max(overrun, 0.0), math.inf)
         with np.errstate(all="ignore"):
             dual = _Dual(self, point, cost, regularizer, overrun)
-            claimed = np.asarray(answer.multipliers, dtype=np.float64)
-            found = dual.moved(claimed if claimed.shape == dual.values.shape else dual.values)
+            found = dual.at(np.array(answer.multipliers, dtype=np.float64))
             if found.residual is None or found.residual <= self.default_residual / 2:
                 return found
-            if not found.residual < 1:
-                dual = _Dual(self, point, cost, regularizer, overrun)
-            corrected = dual.corrected()
+            start = found if found.residual < 1 else dual.at(NOTHING)
+            corrected = dual.corrected(start.point.multipliers)
         return corrected if corrected and _rank(corrected) < _rank(found) else found
 
     def certify(self, cost: Floats, regularizer: Regularizer, answer: Answer) -> Certificate:
@@ -138,63 +129,56 @@ class Bounded(Cyclic):
 
 
 class _Dual:
-    """v and the price λ of a step, with the advantages that they leave at a point."""
+    """The certificates of one point, for any v."""
 
     def __init__(
         self, geometry: Cyclic, point: Point, cost: Floats, psi: Regularizer, overrun: float
     ) -> None:
-        self._geometry, self._point, self._overrun = geometry, point, overrun
-        self._log_q = geometry.log_coordinates(point)
-        slope, self._curvature = psi.slope(self._log_q), psi.curvature(self._log_q)
-        self._advantages, self._sizes = cost + slope, np.abs(cost) + np.abs(slope)
-        self._curvature = vector("φ″", self._curvature, len(cost))
-        self._priced = geometry.mdp.average or overrun > -_AT_BOUND
-        self.values, self._price = np.zeros(len(point.log_mass)), 0.0
+        self._geometry, self._point, self._overrun, size = geometry, point, overrun, len(cost)
+        log_q = geometry.log_coordinates(point)
+        slope, curvature = psi.slope(log_q), psi.curvature(log_q)
+        derivatives = vector("φ′", slope, size), vector("φ″", curvature, size)
+        self._terms = vector("cost", cost, size), *derivatives, log_q, point.occupancy
+        self._zeros, self._advantages = np.zeros(len(point.log_mass)), np.empty(size)
+        self._average, self._bounded, self._price = geometry.mdp.average, overrun > -_AT_BOUND, 0.0
 
-    def moved(self, change: Floats) -> Certificate:
-        """The certificate once v has moved, and λ has followed."""
-        from occufrl.polytopes.kernels.advantages import relative_errors, subtract_drops
+    def at(
+        self, values: Floats, correction: Floats | None = None, price: float | None = None
+    ) -> Certificate:
+        """Values of the wrong shape stand for 0. Without a `price`, the best that is allowed."""
+        from occufrl.polytopes.kernels.advantages import measure_advantages
 
-        geometry, point, overrun = self._geometry, self._point, self._overrun
-        chains, q, change = geometry.chains, point.occupancy, change.copy()
-        subtract_drops(chains.arrays, chains.exits, change, self._advantages, self._sizes)
-        levels = self.values = self.values + change
-        if self._priced:
-            self._raise_price(-float(q @ self._advantages / q.sum()))
-        if geometry.mdp.average:
-            levels = self.values = levels - levels[point.log_mass.argmax()]
-        terms = self._advantages, self._sizes, levels.take(chains.network.owner), self._curvature
-        worst, unexplained, gap = relative_errors(*terms, self._log_q, q)
-        off_bound = 0.0
-        if self._priced and not geometry.mdp.average:
+        chains, point, overrun = self._geometry.chains, self._point, self._overrun
+        values = values if values.shape == self._zeros.shape else self._zeros
+        prices = (0.0, math.inf if self._bounded else 0.0) if price is None else (price, price)
+        if self._average:
+            values, prices = values - values[point.log_mass.argmax()], (-math.inf, math.inf)
+        parts = values, self._zeros if correction is None else correction
+        worst, unexplained, gap, self._price = measure_advantages(
+            chains.arrays, chains.exits, self._terms, *parts, prices, self._advantages
+        )
+        if self._bounded:
             off_bound = max(overrun, min(self._price, -overrun))
-            gap += self._price * max(-overrun, 0.0) * geometry.horizon
-        errors = max(worst, off_bound), max(overrun, 0.0), max(unexplained, off_bound)
-        return Certificate(point._replace(multipliers=self.values), gap, *errors)
+            worst, unexplained = max(worst, off_bound), max(unexplained, off_bound)
+            gap += self._price * max(-overrun, 0.0) * self._geometry.horizon
+        point = Point(*point[:4], values if correction is None else values + correction)
+        return Certificate(point, gap, worst, max(overrun, 0.0), unexplained)
 
-    def corrected(self) -> Certificate | None:
-        """`moved` by the policy's values under the advantages, if those can be found."""
-        chains, curvature = self._geometry.chains, self._curvature
-        bounded = self._priced and not self._geometry.mdp.average
-        losses = np.array([self._advantages, np.ones(len(curvature))][: 1 + bounded])
+    def corrected(self, values: Floats) -> Certificate | None:
+        """The v last tried, plus the policy's values under its advantages if those can be found."""
+        chains, curvature = self._geometry.chains, self._terms[2]
+        losses = np.array([self._advantages, np.ones(len(curvature))][: 1 + self._bounded])
         units = np.minimum.reduceat(curvature, chains.network.first_pair[:-1])
-        if not np.isfinite(losses).all():
+        if not (np.isfinite(losses).all() and units.min() > 0):
             return None
-        if (values := chains.values(self._point.policy, losses, units)) is None:
+        if (own := chains.values(self._point.policy, losses, units)) is None:
             return None
-        if not bounded:
-            return self.moved(values[0])
+        if not self._bounded:
+            return self.at(values, own[0])
         # Any price leaves the mean advantage at 0, so it is fitted to the pairs by least squares.
-        left, steps = (losses - [chains.value_drops(row) for row in values]) / curvature
-        rise = self._raise_price(-float(left @ steps / (steps @ steps)) if steps.any() else 0.0)
-        return self.moved(values[0] + rise * values[1])
-
-    def _raise_price(self, rise: float) -> float:
-        rise = rise if self._geometry.mdp.average else max(rise, -self._price)
-        self._price += rise
-        self._advantages += rise
-        self._sizes += abs(rise)
-        return rise
+        left, steps = (losses - [chains.value_drops(row) for row in own]) / curvature
+        rise = max(-float(left @ steps / (steps @ steps)) if steps.any() else 0.0, -self._price)
+        return self.at(values, own[0] + rise * own[1], self._price + rise)
 
 
 def _rank(found: Certificate) -> tuple[bool, float | None]:

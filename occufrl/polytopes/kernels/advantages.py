@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from occufrl._inputs import Floats
 from occufrl.jit.compiling import kernel
 from occufrl.jit.loops import short_range
@@ -9,45 +11,44 @@ from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, Flat, Network
 
 
 @kernel
-def subtract_drops(
-    arrays: Flat, exits: Floats, values: Floats, advantages: Floats, sizes: Floats
-) -> None:
-    """Take v(x) − Σ P v(x′) off the advantages, and add the size of its terms to `sizes`.
-
-    It is summed as differences, in which a large level of v cancels exactly.
-    """
-    net = Network(*arrays)
-    for i in range(exits.size):
-        here = values[net.owner[i]]
-        drop = exits[i] * here
-        size = abs(drop)
-        for t in short_range(net.out_start[i], net.out_start[i + 1]):
-            term = net.out_probability[t] * (here - values[net.out_state[t]])
-            drop, size = drop + term, size + abs(term)
-        advantages[i], sizes[i] = advantages[i] - drop, sizes[i] + size
-
-
-@kernel
-def relative_errors(
+def measure_advantages(
+    arrays: Flat,
+    exits: Floats,
+    terms: tuple[Floats, Floats, Floats, Floats, Floats],
+    values: Floats,
+    correction: Floats,
+    prices: tuple[float, float],
     advantages: Floats,
-    sizes: Floats,
-    levels: Floats,
-    curvature: Floats,
-    log_q: Floats,
-    q: Floats,
-) -> tuple[float, float, float]:
-    """max |advantage|/(qφ″), the part of that which rounding does not explain, and a gap.
+) -> tuple[float, float, float, float]:
+    """Write cost + λ + φ′(q) + Pv − v to `advantages`, where v is `values` plus `correction`.
 
-    `levels` is v at each pair's state. The gap is the Lagrangian bound at v.
+    `terms` are the cost, φ′(q), qφ″(q), ln q and q. The price λ is the one between `prices` that
+    brings the mean advantage closest to 0. Returns max |advantage|/(qφ″), the part of that which
+    rounding does not explain, the Lagrangian bound on the gap, and λ.
     """
+    net, (cost, slope, curvature, log_q, q) = Network(*arrays), terms
+    sizes, mean, total = np.empty(q.size), 0.0, 0.0
+    for i in range(q.size):
+        # As a sum of differences, a large level of v cancels exactly.
+        x = net.owner[i]
+        drop = exits[i] * values[x] + exits[i] * correction[x]
+        size = abs(cost[i]) + abs(slope[i]) + abs(drop)
+        for t in short_range(net.out_start[i], net.out_start[i + 1]):
+            y, chance = net.out_state[t], net.out_probability[t]
+            large, small = values[x] - values[y], correction[x] - correction[y]
+            drop, size = drop + chance * (large + small), size + chance * (abs(large) + abs(small))
+        advantages[i], sizes[i] = cost[i] + slope[i] - drop, size
+        mean, total = mean + q[i] * advantages[i], total + q[i]
+    price = min(max(prices[0], -mean / total), prices[1])
     worst = unexplained = gap = 0.0
     for i in range(q.size):
+        advantages[i] += price
         unit = curvature[i] * max(1.0, log_q[i] * (-1 / DEEP))
+        if not (abs(advantages[i]) + sizes[i] + unit < math.inf and unit > 0.0):
+            return math.inf, math.inf, math.inf, price
         # The difference of two large numbers can round to 0, which must not pass for no error.
         error = max(abs(advantages[i]), 5e-17 * sizes[i]) / unit
-        if not (abs(advantages[i]) + sizes[i] + unit < math.inf and unit > 0.0):
-            return math.inf, math.inf, math.inf
         worst, gap = max(worst, error), gap + q[i] * curvature[i] * error * error
-        if error * unit > ROUNDING_FLOOR * (sizes[i] + abs(levels[i])):
+        if error * unit > ROUNDING_FLOOR * (sizes[i] + abs(values[net.owner[i]])):
             unexplained = max(unexplained, error)
-    return worst, unexplained, gap / (1 - worst) if worst < 1.0 else math.inf
+    return worst, unexplained, gap / (1 - worst) if worst < 1.0 else math.inf, price

@@ -1,8 +1,9 @@
 """The step on a model with cycles, by Newton's method on ln q and v at once.
 
 - `krylov` balances each state, and is compiled whole. It answers ordinary and warm steps.
-- `newton` balances groups of states, which stays accurate where a group is nearly closed.
-- `methods` lists the attempts, and reaches a hard step by continuation.
+- `group_balancing` follows a path to any step, and stays accurate where a group is nearly closed.
+- `methods` lists the attempts, and `starts` has their first iterates.
+- `causal` is soft policy iteration, for causal entropy alone.
 """
 
 from collections.abc import Iterator
@@ -19,12 +20,11 @@ def cyclic_obstacle(problem: Problem) -> str | None:
 
 
 def solve_cyclic(problem: Problem) -> Iterator[Answer]:
-    """Answers to a problem without budgets, by the quickest method first."""
+    """Answers to a separable problem without budgets, by the quickest method first."""
     from occufrl_solvers.cyclic.methods import METHODS, Search
 
     search = Search(problem)
     for name, method in METHODS.items():
-        if (found := method(search)) is not None:
-            yield search.answer(found, name)
-            search.near = found
+        for found in method(search):
+            yield Answer(found.log_q, found.values, search.steps, method=name)
     raise SolverError("none of its methods converged further")

@@ -110,12 +110,14 @@ def _factor_laplacian(
     sums, direct = spare[0], pattern.rank.size > 0
     fill(factors, 0.0)
     fill(w.pivots, 0.0)
+    fill(spare[1], 0.0)
     for i in range(exits.size):
         x, conductance = net.owner[i], w.conductance[i]
         out = conductance * w.leaving[i] * w.per_out[x]
         w.pivots[x] += out * w.leaving[i]
         if direct:
-            sums[pattern.rank[x]] += out * exits[i]
+            sums[pattern.rank[x]] += out * exits[i] * exits[i]
+            spare[1, x] += out * exits[i]
         for t in short_range(net.out_start[i], net.out_start[i + 1]):
             y, chance = net.out_state[t], net.out_probability[t]
             into = conductance * chance * w.per_in[y]
@@ -123,6 +125,9 @@ def _factor_laplacian(
             if direct:
                 factors[pattern.slot[t]] += out * chance
                 factors[pattern.mirror[t]] += into * w.leaving[i]
+                spare[1, y] -= into * exits[i]
+    for x in range(sums.size if direct else 0):
+        sums[pattern.rank[x]] += max(spare[1, x], 0.0)
     return not direct or factor(pattern, factors, sums, w.pivots, spare[1:]) > 0.0
 
 
@@ -204,7 +209,7 @@ def balance_states(
         add_multiple(basis[0], -1.0, miss)
         count, left = 0, start_basis(basis, small, True)
         first = left
-        goal = max(min(0.03, gain * gain if gain else 0.03) * min(left, worst), 0.1 * target)
+        goal = left * max(min(0.05, gain * gain if gain else 0.05), 0.3 * target / worst)
         while left > goal and count < limit:
             copy(basis[count], dv)
             _precondition(pattern, w, factors, level, dv)

@@ -1,134 +1,95 @@
 """The methods for a step on a model with cycles, in the order in which they are tried."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from occufrl.errors import SolverError
-from occufrl.models.elimination import NO_PATTERN
 from occufrl.numerics.continuation import Continuation
 from occufrl.polytopes.geometry.cyclic import Cyclic
 from occufrl.regularizers import SHANNON, LogBarrier, Regularizer
-from occufrl.solving import Answer, Floats, Problem
+from occufrl.solving import Floats, Problem
+from occufrl_solvers.cyclic import starts
+from occufrl_solvers.cyclic.group_balancing import Iterate, Path
 from occufrl_solvers.cyclic.krylov import balance_states
-from occufrl_solvers.cyclic.newton import Iterate, Path
 
 # A chance of ending after every step, above which no group of states is too nearly closed.
 _OPEN = 5e-4
+# Where ln q is below this, a power's Newton steps would take too long to raise it.
 _RARE = -20.0
-_LEAST_BARRIER = 1e-11
+_LEAST_BARRIER = 1e-11  # its weight times the number of pairs, which bounds the gap
 
 
 class Search:
-    """One step, and where its methods start."""
+    """One step, with the Newton steps spent on it and the nearest occupancy known."""
 
     def __init__(self, problem: Problem) -> None:
         geometry = problem.geometry
         assert isinstance(geometry, Cyclic)
         self.problem, self.geometry, self.steps = problem, geometry, 0
-        net, earlier = geometry.network, problem.warm_start
-        self.near: Iterate | None = None
-        if earlier is not None and (log_q := earlier.log_coordinates(net)).min() > -math.inf:
-            known = len(earlier.multipliers) == net.n_states
-            self.near = Iterate(log_q, earlier.multipliers if known else np.zeros(net.n_states))
+        self.near = starts.warm(geometry, problem.warm_start)
 
-    def flat(self) -> Iterate:
-        """The same q at every pair."""
-        net, total = self.geometry.network, self.geometry.horizon
-        level = math.log(total / net.n_pairs)
-        level = min(level - 0.1, -1.0) if self.geometry.has_goal else level
-        return Iterate(np.full(net.n_pairs, level), np.zeros(net.n_states))
-
-    def answer(self, found: Iterate, method: str) -> Answer:
-        return Answer(found.log_q, found.values, self.steps, method=method)
-
-    def newton_krylov(self) -> Iterate | None:
-        """The compiled method, which knows neither groups nor a bound on the length."""
-        problem, geometry, chains = self.problem, self.geometry, self.geometry.chains
-        powers, (log_q, values, _) = problem.regularizer.powers, self.near or self.flat()
+    def newton_krylov(self) -> Iterator[Iterate]:
+        """The quickest method, which knows neither groups nor a bound on the length."""
+        problem, geometry, near = self.problem, self.geometry, self.near
+        chains, limit = geometry.chains, geometry.mdp.max_length
+        powers, earlier = problem.regularizer.powers, problem.warm_start
         if powers is None or not problem.regularizer.steep:
-            return None
-        (net, leaving), graph = chains.without_loops, chains.graph
-        cost = problem.cost - chains.value_drops(values) if self.near else problem.cost.copy()
-        found = Iterate(log_q.copy(), values.copy())
+            return
+        if limit and earlier and geometry.holds_total(earlier.occupancy):
+            return
+        found = Iterate(near.log_q.copy(), near.values.copy()) if near else starts.flat(geometry)
+        cost = problem.cost - chains.value_drops(near.values) if near else problem.cost.copy()
+        (net, leaving), tolerance = chains.without_loops, min(problem.tol or 1e-9, 1e-9)
         # An error in the balances adds up along an episode.
-        target = min(problem.tol or 1e-9, 1e-9) / min(4 + geometry.horizon / 2, 1e3)
-        pattern = graph.pattern if graph.methods[0] else NO_PATTERN
-        solved, self.steps = balance_states(
-            tuple(net), pattern, chains.exits, leaving, *powers, cost, *found[:2], target
-        )
-        if not solved or chains.exits.min() > _OPEN:
-            return found if solved else None
-        try:
-            own = geometry.follow(Answer(found.log_q, found.values))
-        except SolverError:
-            return None
-        error = np.abs((own_log_q := geometry.log_coordinates(own)) - found.log_q).max()
-        if error < 1e-10 and own.occupancy.sum() <= (geometry.mdp.max_length or math.inf):
-            return found
-        if error < 1 and self.near is None:
-            within = own.occupancy.sum() <= (geometry.mdp.max_length or math.inf)
-            self.near = Iterate(own_log_q, found.values) if within else None
-        return None
+        target = tolerance / min(4 + geometry.horizon / 2 + 10 * geometry.mdp.average, 1e3)
+        arrays = tuple(net), chains.graph.sparse_pattern, chains.exits, leaving
+        solved, self.steps = balance_states(*arrays, *powers, cost, *found[:2], target)
+        if not solved:
+            return
+        if chains.least_exit < _OPEN:
+            own = chains.follow(found.log_q)
+            if own is None or own[3].sum() > (limit or math.inf):
+                return
+            log_q = own[2].take(net.owner) + own[1]
+            if (error := np.abs(log_q - found.log_q).max()) > tolerance / 2:
+                self.near = Iterate(log_q, found.values) if error < 1 else near
+                return
+        self.near = found
+        yield found
 
-    def balance_groups(self) -> Iterate | None:
-        """From the last occupancy that is known to be near, if there is one."""
-        problem = self.problem
-        if self.near is None or not problem.regularizer.steep:
-            return None
-        return self._follow(problem.cost, problem.regularizer, self.near)
+    def balance_groups(self) -> Iterator[Iterate]:
+        """From the nearest occupancy, and then from one that is far from every face."""
+        cost, psi = self.problem.cost, self.problem.regularizer
+        for start in (lambda: self.near, self._centre) if psi.steep else ():
+            if (here := start()) and (found := self._follow(cost, psi, here)):
+                yield found
 
-    def from_the_centre(self) -> Iterate | None:
-        if not self.problem.regularizer.steep:
-            return None
-        return self._follow(self.problem.cost, self.problem.regularizer, self._centre())
-
-    def _centre(self) -> Iterate:
-        """An occupancy that is far from every face of the polytope."""
-        net = self.geometry.network
-        log_uniform = -np.log(np.diff(net.first_pair)).take(net.owner)
-        start = self._mixed([self._own(log_uniform)])
-        if start.log_q.min() > _RARE or self.problem.regularizer == SHANNON:
-            return start
-        # With Shannon, Newton's method moves ln q by any amount in a few steps.
-        spread = self._follow(np.zeros(net.n_pairs), SHANNON, start)
-        return start if spread is None else self._mixed([start.log_q, spread.log_q])
-
-    def log_barrier(self) -> Iterate | None:
+    def log_barrier(self) -> Iterator[Iterate]:
         """For a minimiser that can have zeros: the steps with ever less of a log barrier added.
 
         Those have no zeros, so each is its policy's own even where the minimiser is not.
         """
-        problem, size = self.problem, self.geometry.network.n_pairs
-        if problem.regularizer.steep:
-            return None
-        last = min(problem.tol or 1.0, _LEAST_BARRIER) / size
-        here, stages = self.near, Continuation(1.0, 1 / last, growth=1e3)
-        for inverse in [1 / last] if here else stages:
-            psi = problem.regularizer + LogBarrier() * (1 / inverse)
-            if (here := self._follow(problem.cost, psi, here or self._centre())) is None:
+        cost, psi = self.problem.cost, self.problem.regularizer
+        if psi.steep:
+            return
+        last = len(cost) / min(self.problem.tol or 1.0, _LEAST_BARRIER)
+        if self.near and (found := self._follow(cost, psi + LogBarrier() * (1 / last), self.near)):
+            yield found
+        here = self._centre()
+        for inverse_weight in Continuation(1.0, last, growth=1e3):
+            if not (found := self._follow(cost, psi + LogBarrier() * (1 / inverse_weight), here)):
                 break
-        return here
+            here = found
+        yield here
 
-    def _own(self, log_policy: Floats) -> Floats:
-        """ln q of a policy."""
-        if (log_mass := self.geometry.chains.log_masses(log_policy)) is None:
-            raise SolverError("it found no policy to start from")
-        return log_mass.take(self.geometry.network.owner) + log_policy
-
-    def _mixed(self, parts: list[Floats]) -> Iterate:
-        """A mean of occupancies, given as ln q, with enough of the quickest to keep the bound."""
-        mdp, zeros = self.geometry.mdp, np.zeros(self.geometry.network.n_states)
-        log_weights = np.full(len(parts), -math.log(len(parts)))
-        if self.geometry.has_goal and mdp.discount == 1:
-            room = 0.9 * ((mdp.max_length or mdp._ample_length) - mdp._least_length)
-            lengths = np.logaddexp.reduce(parts, axis=1)
-            log_weights += np.minimum(-0.1, math.log(room) - lengths)
-            with np.errstate(divide="ignore"):
-                parts = [*parts, self._own(np.log(mdp._quickest[1]))]
-            log_weights = np.append(log_weights, math.log1p(-np.exp(log_weights).sum()))
-        return Iterate(np.logaddexp.reduce(log_weights[:, None] + parts), zeros)
+    def _centre(self) -> Iterate:
+        start = starts.mixture(self.geometry, starts.uniform(self.geometry))
+        if start.log_q.min() > _RARE or self.problem.regularizer == SHANNON:
+            return start
+        # With Shannon, a few Newton steps move ln q by any amount.
+        spread = self._follow(np.zeros(len(start.log_q)), SHANNON, start)
+        return starts.mixture(self.geometry, start.log_q, spread.log_q) if spread else start
 
     def _follow(self, cost: Floats, psi: Regularizer, start: Iterate) -> Iterate | None:
         path = Path(self.geometry, cost, psi)
@@ -137,9 +98,8 @@ class Search:
         return found
 
 
-METHODS: dict[str, Callable[[Search], Iterate | None]] = {
+METHODS: dict[str, Callable[[Search], Iterator[Iterate]]] = {
     "newton-krylov": Search.newton_krylov,
     "group balancing": Search.balance_groups,
-    "continuation": Search.from_the_centre,
-    "log barrier": Search.log_barrier,
+    "vanishing log barrier": Search.log_barrier,
 }

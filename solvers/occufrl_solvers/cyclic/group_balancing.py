@@ -9,7 +9,7 @@ within its bound otherwise. The regularizer enters only through φ′ and qφ″
 """
 
 import math
-from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from occufrl.solving import Answer, Floats
 _MAX_STEPS = 500
 # After a full step that changes no ln q by more than this, the error is about its square.
 _LAST_MOVE = 1e-6
-_RADIUS = 1.0  # how far any equation may be off along the path
+_RADIUS, _LEAST_RADIUS = 1.0, 1e-3  # how far any equation may be off along the path
 
 
 class Iterate(NamedTuple):
@@ -107,6 +107,7 @@ class Path:
         self._geometry, self._cost, self.psi, self.steps = geometry, cost, psi, 0
         self.graph, self.average = geometry.circulation, geometry.mdp.average
         self.log_limit = 0.0 if self.average else math.log(geometry.mdp.max_length or math.inf)
+        self._pace: float | None = None
 
     def reduced(self, here: Iterate) -> Floats:
         """cost + λ + Pv − v."""
@@ -121,31 +122,42 @@ class Path:
             return None
 
     def _follow(self, start: Iterate) -> Iterate | None:
-        place, radius, pace = self._anchored(start), _RADIUS, 1.0
-        for _ in range(_MAX_STEPS):
+        place, radius = self._anchored(start), _RADIUS
+        # A front can cross a chain of states one by one.
+        for _ in range(_MAX_STEPS + len(start.values)):
             directions, self.steps = _Directions(self, place), self.steps + 1
-            reach = float(np.abs(directions.moves[1] / place.depths).max())
-            for trial_pace in _paces(pace, reach, place.worst) if reach else ():
-                trial, farthest = directions.step(1.0, -math.expm1(-trial_pace))
-                if trial.worst <= radius:
-                    pace = trial_pace
-                    break
-            else:
-                for length in step_lengths(shortest=0.1):
-                    trial, farthest = directions.step(length, 0.0)
-                    if farthest < _LAST_MOVE or decreases_enough(trial.norm, place.norm, length):
-                        break
-                else:
-                    # Lost: the policy's own occupancy is balanced again.
-                    own = self._geometry.follow(Answer(*place.here[:2]))
-                    log_q = self._geometry.log_coordinates(own)
-                    trial, radius = self._anchored(place.here._replace(log_q=log_q)), radius / 2
-                    self.lost = getattr(self, "lost", 0) + 1
-                    if radius < 1e-3:
-                        return None
-            if farthest < _LAST_MOVE and not trial.pending.any() and trial.worst < _LAST_MOVE:
-                return trial.here
-            place = trial
+            found = self._advance(place, directions, radius) or _correct(place, directions)
+            if found is None:
+                # The policy's own occupancy is balanced again, and the path from it is narrower.
+                own = self._geometry.follow(Answer(*place.here[:2]))
+                here = place.here._replace(log_q=self._geometry.log_coordinates(own))
+                place, radius = self._anchored(here), radius / 2
+                if radius < _LEAST_RADIUS:
+                    return None
+                continue
+            place, farthest = found
+            if max(farthest, place.worst) < _LAST_MOVE and not place.pending.any():
+                return place.here
+        return None
+
+    def _advance(
+        self, place: _Place, directions: _Directions, radius: float
+    ) -> tuple[_Place, float] | None:
+        """The step with the largest share of the pending cost that stays within the radius.
+
+        The search is on the pace, −ln(1 − share), and begins near the last one.
+        """
+        if not place.pending.any():
+            return None
+        reach = max(float(np.abs(directions.moves[1] / place.depths).max()), 1e-9)
+        first = min(1.0, 8 / reach) if self._pace is None else min(3 * self._pace, 2.0)
+        # While the errors are large, it is better to correct them than to creep on.
+        shortest = (0.05 if place.worst > radius / 20 else 1e-6) / reach
+        whole = [math.inf] if self._pace is None or self._pace >= 0.5 or reach < 1 else []
+        for pace in chain(whole, step_lengths(first, shortest=shortest)):
+            if (found := directions.step(1.0, -math.expm1(-pace)))[0].worst <= radius:
+                self._pace = pace
+                return found
         return None
 
     def _anchored(self, here: Iterate) -> _Place:
@@ -154,9 +166,10 @@ class Path:
         return _Place(self, here, cost, cost + self.psi.slope(here.log_q))
 
 
-def _paces(last: float, reach: float, worst: float) -> Iterator[float]:
-    """Values of −ln(1 − share) to try, where the whole would move ln q as far as `reach`."""
-    if last >= 0.5 or reach < 1:
-        yield math.inf
-    first = min(3 * last, 2.0) if last != 1.0 else min(1.0, 8 / reach)
-    yield from step_lengths(first, shortest=(0.05 if worst > 0.05 else 1e-6) / reach)
+def _correct(place: _Place, directions: _Directions) -> tuple[_Place, float] | None:
+    """A damped Newton step, which takes in none of the pending cost."""
+    for length in step_lengths(shortest=0.1):
+        trial, farthest = directions.step(length, 0.0)
+        if farthest < _LAST_MOVE or decreases_enough(trial.norm, place.norm, length):
+            return trial, farthest
+    return None
