@@ -145,6 +145,7 @@ def regret_by_eta(
     after = "the last episode" if trials else f"{episodes:,} episodes"
     ax.set(xscale="log", xlabel="learning rate η", ylabel=f"regret after {after}")
     note = _about_seeds(results.summary()["seeds"], confidence, None)
+    shown.append([[ax.get_xlim()[0], level]])
     return finish(ax, results.title, entries, np.vstack(shown), note, legend)
 
 

@@ -99,6 +99,14 @@ def cost_tables(layout: Layout, budgets: Sequence[Budget]) -> Floats:
 
 def place_budgets(polytope: Plannable, budgets: Sequence[Budget]) -> Budgets:
     """The budgets on the polytope's network, provided that some policy meets them all."""
+    # A learner asks again at every step, and the test costs as much as a step.
+    if (known := vars(polytope).get("_placed")) is None or known[0] != tuple(budgets):
+        known = vars(polytope)["_placed"] = tuple(budgets), _placed(polytope, budgets)
+    placed: Budgets = known[1]
+    return placed
+
+
+def _placed(polytope: Plannable, budgets: Sequence[Budget]) -> Budgets:
     tables = cost_tables(polytope.layout, budgets)
     costs = tables.reshape(len(tables), -1).take(polytope._folded.pairs, axis=1)
     limits = np.array([budget.limit for budget in budgets])

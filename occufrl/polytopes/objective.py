@@ -20,9 +20,11 @@ def place_objective(
     regularizer = as_regularizer(regularizer)
     if isinstance(eta, (np.ndarray, list, tuple)) and np.ndim(eta):
         rates = layout.as_table(eta, "eta")
-        layout.refuse(rates <= 0, rates, "eta", "it must be positive")
+        wrong = rates < 0
+        wrong.put(net.pairs, rates.take(net.pairs) <= 0)  # a rate of 0 elsewhere is never used
+        layout.refuse(wrong, rates, "eta", "it must be positive")
         eta = rates.max()
-        regularizer = eta / rates * regularizer
+        regularizer = eta / np.where(rates > 0, rates, eta) * regularizer
     cost, shift, scale = geometry.shifted_cost(losses.ravel(), _inputs.positive("eta", eta))
     if math.isnan(scale):
         layout.as_table(losses)
