@@ -4,11 +4,12 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
+import cyclic_models
 import occufrl as oc
 from occufrl import passes
 from occufrl.polytopes.kernels.quadratic import quadratic_gap
-from occufrl_solvers import quadratic
-from occufrl_solvers.quadratic import factorised
+from occufrl_solvers import semismooth
+from occufrl_solvers.semismooth import factorised
 from reference import cvxpy_step, dense_kernel, random_model, random_policy
 
 EUCLIDEAN = oc.Euclidean()
@@ -146,7 +147,7 @@ def test_budgets_agree_with_a_separate_model(seed):
 def test_a_large_model_goes_on_from_python(monkeypatch, may_factorise):
     losses = np.random.default_rng(0).random(RIVER.layout.shape)
     expected = solve(RIVER, losses)
-    monkeypatch.setattr(quadratic, "_WORK_PER_CALL", 2000)
+    monkeypatch.setattr(semismooth, "_WORK_PER_CALL", 2000)
     if not may_factorise:
         monkeypatch.setattr(factorised, "_MAX_WORK", 0)
     np.testing.assert_allclose(solve(RIVER, losses).occupancy, expected.occupancy, atol=1e-11)
@@ -157,13 +158,14 @@ def test_rates_may_span_nine_powers_of_ten():
     losses, rates = rng.random(mdp.layout.shape), 10 ** rng.uniform(-3, 6, mdp.layout.shape)
     step = solve(mdp, 1e-3 * losses, rates)
     assert regret_at_worst_state(mdp, step, 1e-3 * losses, 1 / rates) < 1e-6
+    assert step.method == "factorised semismooth newton"
 
 
 def test_a_failure_is_handed_to_a_conic_solver(monkeypatch):
     losses = np.random.default_rng(0).random(RIVER.layout.shape)
     expected = solve(RIVER, losses)
-    monkeypatch.setattr(quadratic, "_USUAL_SWEEPS", 1)
-    monkeypatch.setattr(quadratic, "_MAX_SWEEPS", 1)
+    monkeypatch.setattr(semismooth, "_USUAL_SWEEPS", 1)
+    monkeypatch.setattr(semismooth, "_MAX_SWEEPS", 1)
     with pytest.raises(oc.SolverError, match="gave up"):
         solve(RIVER, losses, solver="newton")
     step = oc.solve(expected.polytope, losses, eta=1, regularizer=EUCLIDEAN)
@@ -199,3 +201,42 @@ def test_rounding_cannot_hide_a_gap():
     assert quadratic_gap(tuple(net), cost, np.ones(1), q, values) >= 0.01
     values[0] = np.nan
     assert quadratic_gap(tuple(net), cost, np.ones(1), q, values) == np.inf
+
+
+@pytest.mark.parametrize("episodes", [1, 30, 2000])
+@pytest.mark.parametrize("n_budgets", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("model", "ending"),
+    [("garnet", {"discount": 0.95}), ("river", {"discount": 0.9}), ("garnet", {"goal": [11]})],
+)
+def test_staying_near_the_data_agrees_with_a_separate_model(model, ending, n_budgets, episodes):
+    (mdp, losses), rng = getattr(cyclic_models, model)(12, **ending), np.random.default_rng(0)
+    polytope, used = oc.OccupancyPolytope(mdp), mdp.reachable
+    data = mdp.occupancy(rng.dirichlet(np.ones(mdp.n_actions), 12))
+    costs = rng.random((n_budgets, *losses.shape))
+    between = (data + polytope.minimize(1e-3 + costs.sum(axis=0)).occupancy) / 2
+    budgets = [oc.Budget(cost, (cost * between).sum()) for cost in costs]
+    step = oc.solve(
+        polytope,
+        losses,
+        eta=episodes * data,
+        regularizer=EUCLIDEAN,
+        previous=data,
+        constraints=budgets,
+    )
+    assert step.method == "semismooth newton"
+
+    (flow, start), q = polytope.constraint_matrix(), cp.Variable(losses.shape, nonneg=True)
+    distance = cp.sum_squares((q[used] - data[used]) / np.sqrt(data[used])) / 2
+    within = [cp.sum(cp.multiply(budget.cost, q)) <= budget.limit for budget in budgets]
+    objective = cp.Minimize(cp.sum(cp.multiply(losses, q)) + distance / episodes)
+    problem = cp.Problem(objective, [flow @ cp.vec(q, order="C") == start, *within])
+    problem.solve(solver="CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
+    np.testing.assert_allclose(step.occupancy, q.value, atol=1e-6)
+
+
+def test_a_bound_on_the_length_is_left_to_the_next_method():
+    mdp, losses = cyclic_models.river(4, goal=[3], max_length=12)
+    step = oc.solve(oc.OccupancyPolytope(mdp), -losses, eta=30, regularizer=EUCLIDEAN)
+    assert step.method == "vanishing log barrier"
+    assert step.occupancy.sum() == pytest.approx(12)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from occufrl.regularizers import SHANNON
@@ -13,7 +14,7 @@ from occufrl_solvers.methods import Method
 from occufrl_solvers.newton.budgets import solve_with_budgets
 from occufrl_solvers.newton.masses import solve_on_layers
 from occufrl_solvers.newton.surrogate import is_sum_of_powers, solve_by_surrogates
-from occufrl_solvers.quadratic import quadratic_obstacle, solve_quadratic
+from occufrl_solvers.semismooth import quadratic_obstacle, solve_quadratic, solve_with_cycles
 
 
 class _Core(NamedTuple):
@@ -64,7 +65,11 @@ class Newton(Solver):
             solve = partial(solve_composite, separable=solve)
             if not problem.regularizer.steep:  # the interior-point method keeps budgets itself
                 return solve(problem)
-        return solve(problem) if problem.budgets is None else solve_with_budgets(problem, solve)
+        answers = solve(problem) if problem.budgets is None else solve_with_budgets(problem, solve)
+        if problem.geometry.has_cycles and not problem.polytope.layout.average:
+            euclidean = problem.separable and not quadratic_obstacle(problem)
+            return chain(solve_with_cycles(problem), answers) if euclidean else answers
+        return answers
 
     def _fast_path(self, problem: Problem) -> CompiledStep | None:
         from occufrl_solvers.newton.compiled_step import compiled_step

@@ -107,9 +107,10 @@ class _Dual:
         return direction
 
     def _changes(self, costs: Floats) -> list[Floats]:
-        """dq/dλ for each of these budgets. A difference serves where rows jump or lie on cycles."""
+        """dq/dλ for each of these budgets. A difference serves where there is no `Response`."""
         problem, point = self._lagrangian._replace(warm_start=self._point), self._point
-        if self._geometry.differentiable and has_response(self._geometry):
+        smooth = self._geometry.differentiable and problem.regularizer.steep
+        if smooth and has_response(self._geometry):
             return [*map(Sensitivity(problem, point, _ACCURACY), costs)]
         probe = _PROBE * math.sqrt(1 + self.prices.max())
         moved = (problem._replace(cost=problem.cost + problem.spread(probe * c)) for c in costs)

@@ -12,11 +12,11 @@ import numpy as np
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.passes.layered import collect_inflow, expect_next
 from occufrl.solving import Floats, Network
-from occufrl_solvers.quadratic.levels import Dual
+from occufrl_solvers.semismooth.levels import Dual
 
 
 class System(NamedTuple):
-    miss: Floats  # the right side: the masses that would arrive, less m
+    shortfall: Floats  # the right side: the masses that would arrive, less m
     rise: Floats  # u
     change: Floats  # d
     residual: Floats
@@ -43,19 +43,24 @@ def _carry(net: Network, share: Floats, moved: Floats, arriving: Floats) -> None
 
 @kernel
 def begin(net: Network, rates: Floats, dual: Dual, system: System) -> tuple[float, float, float]:
-    """Set up the equations at u = 0. Return Σ miss²/D, max |miss| and max v·D."""
-    miss, rise, change, residual, search, _, _, moved = system
+    """Set up the equations at u = 0. Return Σ shortfall²/D, max |shortfall| and max v·D."""
+    shortfall, rise, change, residual, search, _, _, moved = system
     for i in range(moved.size):
         moved[i] = rates[i] * max(dual.depth[i], 0.0) - dual.share[i] * dual.mass[net.owner[i]]
     for x in range(net.initial.size):
-        miss[x] = net.initial[x]
-    _carry(net, dual.share, moved, miss)
+        shortfall[x] = net.initial[x]
+    _carry(net, dual.share, moved, shortfall)
     size = worst = scale = 0.0
-    for x in range(miss.size):
-        miss[x] -= dual.mass[x]
-        rise[x], change[x], residual[x], search[x] = 0.0, 0.0, miss[x], miss[x] / dual.width[x]
-        size += miss[x] * search[x]
-        worst, scale = max(worst, abs(miss[x])), max(scale, dual.values[x] * dual.width[x])
+    for x in range(shortfall.size):
+        shortfall[x] -= dual.mass[x]
+        rise[x], change[x], residual[x], search[x] = (
+            0.0,
+            0.0,
+            shortfall[x],
+            shortfall[x] / dual.width[x],
+        )
+        size += shortfall[x] * search[x]
+        worst, scale = max(worst, abs(shortfall[x])), max(scale, dual.values[x] * dual.width[x])
     return size, worst, scale
 
 

@@ -1,18 +1,18 @@
 """Semismooth Newton steps on the dual, with a line search."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from occufrl.jit.compiling import kernel
 from occufrl.passes.forms import Flat
 from occufrl.solving import Floats, Network
-from occufrl_solvers.quadratic.levels import Dual, empty_dual, fill, gain
-from occufrl_solvers.quadratic.system import System, begin, empty_system, improve
+from occufrl_solvers.semismooth.levels import Dual, empty_dual, fill, gain
+from occufrl_solvers.semismooth.system import System, begin, empty_system, improve
 
 if TYPE_CHECKING:
-    from occufrl_solvers.quadratic.factorised import Elimination
+    from occufrl_solvers.semismooth.factorised import Elimination
 
 # A step's equations are solved until their residual has shrunk by this factor. While the active
 # pairs stay the same the equations are exact, and each step asks for `_SHARPENING` more.
@@ -24,6 +24,16 @@ _SWEEPS_PER_ELIMINATION = 50
 _NOISE = 1e-14
 
 
+class Ascent(NamedTuple):
+    """What `ascend` returns, by name."""
+
+    log_policy: Floats  # up to a constant for each state
+    values: Floats
+    mass: Floats
+    steps: int
+    ended: bool  # before its last sweep
+
+
 def ascend(
     flat: Flat,
     cost: Floats,
@@ -33,10 +43,9 @@ def ascend(
     max_sweeps: int,
     eliminate: "Elimination | None",
 ) -> tuple[Floats, Floats, Floats, int, bool]:
-    """From the masses `start`, if any, step until no state's mass misses by more than `target`.
+    """From the masses `start`, if any, step until no state's mass is off by more than `target`.
 
-    Return ln π up to constants, v, the masses, the number of steps, and whether it ended before
-    `max_sweeps`. Run by Python, it leaves compiled code after each sweep over the model.
+    Run by Python, it leaves compiled code after each sweep over the model.
     """
     net = Network(*flat)
     sizes = net.first_pair.size - 1, cost.size
@@ -82,14 +91,14 @@ def _start(
     goal = np.zeros(dual.mass.size)
     by_mass = goal.size > 0  # a literal True would compile `fill` a second time
     if not start.size:
-        # With no costs and no masses all pairs tie, so the miss is a mixed policy's masses.
+        # With no costs and no masses all pairs tie, so the shortfall is a mixed policy's masses.
         fill(net, advantages, rates, goal, by_mass, dual)
         begin(net, rates, dual, system)
     fill(net, cost, rates, goal, by_mass, dual)
     for i in range(cost.size):
         advantages[i] = -dual.depth[i]
     for x in range(goal.size):
-        best_values[x], goal[x] = dual.values[x], start[x] if start.size else system.miss[x]
+        best_values[x], goal[x] = dual.values[x], start[x] if start.size else system.shortfall[x]
     fill(net, advantages, rates, goal, by_mass, dual)
     return advantages, best_values
 
@@ -107,7 +116,7 @@ def _try_step(
     length = math.ldexp(1.0, -attempt if by_mass else _CURVED_TRIALS - attempt)
     goal, slope = system.product, 0.0  # the product is free between solves
     for x in range(goal.size):
-        slope += system.miss[x] * system.rise[x]
+        slope += system.shortfall[x] * system.rise[x]
         if by_mass:
             goal[x] = dual.mass[x] + length * dual.width[x] * system.rise[x]
         else:
@@ -116,7 +125,7 @@ def _try_step(
     same_pairs = True
     for i in range(cost.size):
         same_pairs &= (dual.depth[i] >= 0) == (trial.depth[i] >= 0)
-    gained = gain(net, rates, dual, system.miss, trial) > _SUFFICIENT_GAIN * length * slope
+    gained = gain(net, rates, dual, system.shortfall, trial) > _SUFFICIENT_GAIN * length * slope
     return gained, same_pairs
 
 

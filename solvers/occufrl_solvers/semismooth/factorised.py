@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
+from occufrl.numerics.sparse_lu import sparse_lu
 from occufrl.passes.forms import summing_matrix
 from occufrl.solving import Network
-from occufrl_solvers.quadratic.levels import Dual
-from occufrl_solvers.quadratic.system import System
+from occufrl_solvers.semismooth.levels import Dual
+from occufrl_solvers.semismooth.system import System
 
 Elimination = Callable[[Dual, System], None]
 
@@ -30,9 +30,8 @@ def elimination(net: Network) -> Elimination | None:
         weighted = flow @ sparse.diags_array(dual.share * dual.width[net.owner])
         matrix = weighted @ flow.T
         matrix += sparse.diags_array(_DAMPING * matrix.diagonal())
-        # In the order of the layers the matrix is block tridiagonal, and needs no pivoting.
-        factors = splu(matrix.tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0)
-        system.change[:] = factors.solve(flow @ (dual.share * system.miss[net.owner]))
+        right = flow @ (dual.share * system.shortfall[net.owner])
+        system.change[:] = sparse_lu(matrix, pivoting=False)(right)
         system.rise[:] = by_state @ (dual.share * (flow.T @ system.change))
 
     return solve

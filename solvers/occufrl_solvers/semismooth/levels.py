@@ -84,14 +84,14 @@ def fill(
 
 
 @kernel
-def gain(net: Network, rates: Floats, old: Dual, miss: Floats, new: Dual) -> float:
-    """How far the dual function rises from `old`, whose masses are short by `miss`, to `new`.
+def gain(net: Network, rates: Floats, old: Dual, shortfall: Floats, new: Dual) -> float:
+    """How far the dual function rises from `old`, whose masses have this `shortfall`, to `new`.
 
     It is the linear term less a Bregman divergence, so no two large numbers are subtracted.
     """
     total = 0.0
     for i in range(rates.size):
         was, now = max(old.depth[i], 0.0), max(new.depth[i], 0.0)
-        linear = miss[net.owner[i]] * old.share[i] * (new.depth[i] - was)
+        linear = shortfall[net.owner[i]] * old.share[i] * (new.depth[i] - was)
         total += linear - rates[i] * ((now - was) ** 2 / 2 + was * (now - new.depth[i]))
     return total
