@@ -96,3 +96,15 @@ def test_several_budgets_at_a_large_rate_approach_the_linear_program(regularizer
         step = oc.solve(polytope, losses, eta=eta, regularizer=regularizer, constraints=budgets)
         best = linprog(losses[0], np.vstack(costs), limits, np.ones((1, 5)), [1]).fun
         assert -1e-7 < (step.occupancy * losses).sum() - best <= 5 / eta
+
+
+def test_two_budgets_whose_costs_the_first_trials_never_meet():
+    kernel = np.zeros((2, 3, 2))
+    kernel[..., 1] = 1
+    polytope = oc.OccupancyPolytope(oc.StationaryMDP(kernel, [1, 0], goal=[1]))
+    losses, first, second = np.array([[0, 0.1, 0.9], [1, 0, 0], [0, 1, 0]])[:, None].repeat(
+        2, axis=1
+    )
+    budgets = [oc.Budget(first, 0.3), oc.Budget(second, 0.2)]
+    step = oc.solve(polytope, losses, eta=1000, constraints=budgets)
+    np.testing.assert_allclose(step.policy[0], [0.3, 0.2, 0.5], rtol=1e-8)

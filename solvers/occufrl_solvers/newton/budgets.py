@@ -62,9 +62,15 @@ class _Dual:
             self._solve_at(prices, self._point)
 
     def _natural_prices(self) -> Floats:
-        """The prices at which the costs now met would add about 1 to each step's loss."""
-        met = np.abs(self._budgets.costs) @ self._point.occupancy
-        return np.asarray(self._point.occupancy.sum() / met.clip(1e-300))
+        """The prices at which the costs now met would add about 1 to each step's loss.
+
+        Where hardly any cost is met, it is enough that the least one outweighs every loss.
+        """
+        costs, q = np.abs(self._budgets.costs), self._point.occupancy
+        least = costs.min(axis=1, where=costs > 0, initial=1.0) / (
+            1 + np.abs(self._problem.cost).max()
+        )
+        return np.asarray(1 / np.maximum(costs @ q / q.sum(), least))
 
     def settle(self, k: int) -> None:
         """Move one price to the root of ln(spending above the least / slack).
