@@ -41,7 +41,7 @@ from occufrl.solving import Budget, Solver
 
 # The cap of the control variate, in units of 1/η at the theory's rate. The worst-case bound and
 # the time to notice a change grow with it, and the cost of looking for a change falls.
-_CAP = 2.0
+_CAP, _ANYTIME_CAP = 2.0, 2.5
 # The range of a barrier grows with ln T. The anytime rule takes it at this T.
 _USUAL_EPISODES = 10_000
 
@@ -227,10 +227,11 @@ def _ingredients(
     episodes = 1 if anytime else episodes
     known = sets.knowledge(model, episodes, kind="beta")
     mdp = known.estimate if isinstance(known, ConfidenceSet) else known
-    prediction = Prediction(known.layout, pools(known.layout, pooled), shown.full)
+    prediction = Prediction(known.layout, pools(known.layout, pooled), shown.full, anytime)
     rate = any_tradeoff(SHANNON, mdp, episodes, full=False, mirror=True).best_rate(episodes)
     powers = regularizer.on_pairs(mdp.layout, mdp._folded.pairs).powers
-    return known, mdp, ControlVariate(prediction, _CAP / rate, rate, anytime, powers=powers)
+    cap = (_ANYTIME_CAP if anytime else _CAP) / rate
+    return known, mdp, ControlVariate(prediction, cap, rate, anytime, powers=powers)
 
 
 def _at_all_times(width: Width, first: Floats, visits: Floats, log_term: float) -> Floats:

@@ -143,9 +143,6 @@ class Learner(ABC):
                 "policy; ftrl, anytime-ftrl, uob-reps, po and their families take a delay"
             )
 
-    def _streaks(self) -> Any:
-        return None
-
     def _rollout(self, mdp: MDP, simulator: Simulator) -> CompiledRollout | None:
         """A compiled way to play and learn from many episodes. The general path is the default."""
         return None

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from occufrl._inputs import Floats, Integers
 
-# The memory of a self-tuning learner is a stack of these tables.
-VISITS, MEAN, VARIANCE, PREDICTED, WITHHELD, SKIPPED = range(6)
+# A self-tuning learner's memory is a stack of these tables. Only the anytime rule has the last.
+VISITS, MEAN, VARIANCE, PREDICTED, WITHHELD, SKIPPED, AWAITED = range(7)
 
 
 class Simulator(NamedTuple):

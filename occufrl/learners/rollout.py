@@ -12,7 +12,7 @@ import numpy as np
 
 from occufrl._inputs import frozen
 from occufrl.jit.lanes import WIDTH
-from occufrl.learners.batch import PREDICTED, SKIPPED, EpisodeBatch, Rule, Simulator
+from occufrl.learners.batch import AWAITED, PREDICTED, EpisodeBatch, Rule, Simulator
 from occufrl.learners.history import History
 from occufrl.passes.forms import Network
 from occufrl.polytopes import Polytope
@@ -46,7 +46,8 @@ class CompiledRollout(NamedTuple):
     @property
     def kind(self) -> Hashable:
         """Rollouts of one kind in one model can go side by side."""
-        return self.step.kind, self.rule.range > 0, self.history().confidence is None
+        known = self.history().confidence is None
+        return self.step.kind, self.rule.range > 0, self.rule.anytime, known
 
     @property
     def latest(self) -> Step:
@@ -128,7 +129,7 @@ def _arguments(jobs: Sequence[Job], width: int, address: int) -> tuple[Any, ...]
     first, rollouts = jobs[0][0], [rollout for rollout, _ in jobs]
     polytope, histories = first.latest.polytope, [rollout.history() for rollout in rollouts]
     net, count, size = polytope._folded, len(jobs), polytope.layout.available.size
-    unused = np.zeros((SKIPPED + 1 if first.rule.range else 0, size))
+    unused = np.zeros((AWAITED + first.rule.anytime if first.rule.range else 0, size))
     states = LearnerStates(
         total=np.array([past.total.ravel() for past in histories]),
         estimate=np.empty((count, size)),

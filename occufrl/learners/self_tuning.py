@@ -9,7 +9,7 @@ import numpy as np
 from occufrl._inputs import Floats, Integers
 from occufrl.estimators import _refuse_overflow
 from occufrl.learners import kernels
-from occufrl.learners.batch import PREDICTED, SKIPPED, WITHHELD, Rule
+from occufrl.learners.batch import AWAITED, PREDICTED, WITHHELD, Rule
 from occufrl.learners.history import History, expected_visits_in
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
@@ -32,6 +32,7 @@ class Prediction:
     layout: Layout
     pooled: bool = False
     full: bool = False
+    anytime: bool = False  # whether the memory has that rule's table
 
     def __call__(self, history: History) -> Floats:
         """m, as the `hint` of `FTRL`."""
@@ -44,7 +45,7 @@ class Prediction:
 
     def recalled(self, memory: Floats | None) -> Floats:
         """The memory, which is all zeros before the first episode."""
-        return np.zeros((SKIPPED + 1, *self.layout.shape)) if memory is None else memory
+        return np.zeros((AWAITED + self.anytime, *self.layout.shape)) if memory is None else memory
 
     def updated(self, memory: Floats | None, episode: Episode) -> Floats:
         """A new memory, which has taken in the episode's losses."""
@@ -73,6 +74,7 @@ class ControlVariate:
     Under the `anytime` rule, episode t multiplies the cap and divides γ by √(2(t + 50)), and the
     sum may fall to −10·cap. A lucky visit counts only as far as would lift the pair's q to 0.3,
     at the learner's `rate` and with the `powers` of its regularizer. The rest is withheld.
+    A pair whose expected visits since its last one add up to E > 1 has the cap divided by E².
     """
 
     prediction: Prediction

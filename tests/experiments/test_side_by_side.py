@@ -38,8 +38,8 @@ def test_seeds_and_rates_share_lanes(regularizer, widths):
 
 
 def test_self_tuning_runs_share_lanes_among_themselves(widths):
-    results = oc.compare(ENV, ["anytime-ftrl", "ada-ftrl", "ftrl"], seeds=4, episodes=100)
-    assert set(widths) >= {4, 8}
+    results = oc.compare(ENV, ["anytime-ftrl", "ada-ftrl", "ftrl"], seeds=5, episodes=100)
+    assert set(widths) >= {5} and max(widths) == 5
     for (name, seed), curve in results.curves.groupby(["learner", "seed"]):
         learner = oc.make_learner(name, ENV.mdp, episodes=100)
         alone = oc.run(learner, ENV.mdp, ENV, episodes=100, seed=seed)

@@ -1,4 +1,4 @@
-"""The parts of `ada-ftrl` and `ada-po`, and the two learners."""
+"""The self-tuning learners, and their parts."""
 
 import math
 from itertools import product
@@ -9,6 +9,8 @@ from scipy.special import logsumexp, rel_entr, softmax
 
 import occufrl as oc
 from occufrl.adversaries import Bernoulli, Switching
+from occufrl.learners import kernels
+from occufrl.learners.batch import AWAITED
 from occufrl.learners.self_tuning import PREDICTED, WITHHELD, ControlVariate, Prediction
 
 RIVER = oc.load("riverswim", states=2, horizon=3)
@@ -49,11 +51,14 @@ def test_other_layers_inform_a_prediction_until_its_own_losses_disagree():
     assert pooled[[0, 2], 0] == pytest.approx([0.98, 0.02])
 
 
-def test_the_estimate_and_what_is_withheld_are_unbiased_and_keep_to_the_cap():
+@pytest.mark.parametrize("anytime", [False, True])
+def test_the_estimate_and_what_is_withheld_are_unbiased_and_keep_to_the_cap(anytime):
     rng, polytope = np.random.default_rng(0), oc.OccupancyPolytope(MDP)
     policy, losses = np.tile([0.9, 0.1], (6, 1)), rng.random((6, 2)) / 2
-    control, memory = ControlVariate(Prediction(LAYOUT), cap=5, gamma=0.1), np.ones((6, 6, 2))
-    memory[WITHHELD] = -4.9
+    growth, floor = (math.sqrt(2 * 51), -50) if anytime else (1, -5)
+    control = ControlVariate(Prediction(LAYOUT), 5 / growth, 0.1 * growth, anytime)
+    memory = np.ones((7, 6, 2))
+    memory[WITHHELD], memory[AWAITED] = floor + 0.1, 2 * rng.random((6, 2))
     q, kernel, mean, yielded = MDP.occupancy(policy), MDP.kernel.toarray(), 0.0, False
     for x1, x2, *actions in product((2, 3), (4, 5), *[(0, 1)] * 3):
         pairs = np.array([0, x1, x2]), np.array(actions)
@@ -61,10 +66,57 @@ def test_the_estimate_and_what_is_withheld_are_unbiased_and_keep_to_the_cap():
         episode = oc.Episode(*pairs, losses[pairs])
         estimate, following = control.estimate(episode, memory, polytope, policy, q[pairs], ONES, 1)
         withheld = following[WITHHELD]
-        assert min(estimate.min(), withheld.min()) >= -5 - 1e-12
+        assert estimate.min() >= -5 - 1e-12 and withheld.min() >= floor - 1e-12
         mean += chance * (estimate + withheld - memory[WITHHELD])
-        yielded |= np.isclose(withheld, -5).any()
+        yielded |= np.isclose(withheld, floor).any()
     assert yielded and mean == pytest.approx(losses * MDP.reachable)
+
+
+@pytest.mark.parametrize("regularizer", [oc.Shannon(), oc.Tsallis(0.5), 3 * oc.LogBarrier()])
+def test_a_lucky_visit_counts_only_as_far_as_lifts_its_pair_to_be_retested(regularizer):
+    powers = regularizer.on_pairs(BANDIT.layout, np.arange(3)).powers
+    control = ControlVariate(Prediction(BANDIT.layout), 1e6, 0.0, True, powers=powers)
+    policy, memory, eta = np.array([[0.998, 0.001, 0.001]]), np.zeros((7, 1, 3)), 10.0
+    memory[PREDICTED] = 1
+    visit = oc.Episode([0], [1], [0.0]), memory, oc.OccupancyPolytope(BANDIT), policy
+    estimate, after = control.estimate(*visit, policy[0, [1]], eta * ONES, 1)
+    lift = np.diff(regularizer.derivative(np.array([0.001, 0.3])))[0]
+    fall = max(lift, 0.001 * regularizer.second_derivative(np.array([0.001]))[0]) / eta
+    assert estimate[0] == pytest.approx([1, 1 - fall, 1])
+    assert after[WITHHELD, 0, 1] == pytest.approx(fall - 1000)
+
+
+def test_a_pair_that_is_overdue_for_a_visit_looks_ever_better():
+    control = ControlVariate(Prediction(BANDIT.layout), 0.1, 0.0, True)
+    policy, memory, polytope = (
+        np.full((1, 3), 1 / 3),
+        np.zeros((7, 1, 3)),
+        oc.OccupancyPolytope(BANDIT),
+    )
+    memory[PREDICTED], charged = 1, []
+    for arm in [0] * 7 + [1, 0]:
+        visit = oc.Episode([0], [arm], [1.0]), memory, polytope, policy, policy[0, [arm]]
+        estimate, memory = control.estimate(*visit, ONES, 0)  # the cap is then 1
+        charged.append(3 * estimate[0, 1])
+    assert charged[:7] == pytest.approx([1, 1, 1, 1, 9 / 16, 9 / 25, 1 / 4])
+    assert charged[8] == pytest.approx(1)
+
+
+def test_one_backward_pass_bounds_the_shortfall_and_is_exact_in_the_last_layer():
+    rng, kernel = np.random.default_rng(0), MDP.transitions
+    polytope = oc.BoxPolytope(kernel, kernel, LAYOUT)
+    for mdp, polytope in [(MDP, polytope), (BANDIT, oc.BoxPolytope([], [], BANDIT.layout))]:
+        losses, surprise = rng.normal(size=(2, *mdp.layout.shape))
+        played, informed = (
+            oc.solve(polytope, table, eta=2.0, on="triples")
+            for table in (losses, losses + surprise)
+        )
+        logs = [one.point.log_coordinates(polytope.network, True) for one in (informed, played)]
+        moved = 2 * ((played.occupancy - informed.occupancy) * surprise).sum()
+        exact = moved - rel_entr(*np.exp(logs)).sum()
+        point = played.point.log_policy, played.point.occupancy, played.point.log_transitions
+        bound = kernels.soft_shortfall(tuple(polytope.network), *point, surprise.ravel(), 2.0)
+        assert bound == pytest.approx(exact) if mdp is BANDIT else exact < bound < 3 * exact
 
 
 def test_over_a_set_the_skipped_episodes_are_charged_when_a_visit_confirms_the_prediction():
@@ -152,6 +204,39 @@ def test_only_shannon_over_the_known_polytope_has_a_bound_and_it_grows_as_the_ro
     assert regret("ada-ftrl", MDP, DECOY, 600, feedback="full") < bound(600, feedback="full")
     assert bound(9, transitions="unknown") is bound(9, regularizer="tsallis") is None
     assert bound(9, "ada-po") is None
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"regularizer": "log-barrier"},
+        {"transitions": "unknown"},
+        {"transitions": "unknown", "kind": "box", "width_scale": 0.05},
+        {"transitions": "unknown", "kind": "l1", "width_scale": 0.05},
+    ],
+)
+@pytest.mark.parametrize("name", NAMES[:2])
+def test_the_anytime_learners_do_not_use_episodes(name, options):
+    learners = [oc.make_learner(name, MDP, episodes=told, **options) for told in (1, 10**9)]
+    assert len({oc.run(one, MDP, RIVER, episodes=30).regret for one in learners}) == 1
+
+
+def test_the_seed_on_which_the_rate_of_ada_ftrl_collapses():
+    arms, coins = oc.LayeredMDP.bandit(2), Bernoulli([[0.1, 0.9]])
+    runs = oc.compare(arms, NAMES[::2], adversary=coins, episodes=20_000, seeds=[40]).runs
+    ours, older = (runs["regret"][runs["learner"] == name].item() for name in NAMES[::2])
+    assert ours < 20 and older > 200
+
+
+def test_the_anytime_bound_holds_whatever_the_learner_was_told():
+    learner = oc.make_learner("anytime-ftrl", MDP, episodes=1)
+    spread, root = 3 * math.log(10 / 3), math.sqrt(2 * (10**6 + 50))
+    size, rate = 2 * spread + 9, math.sqrt(spread / 10)
+    bias = 10 * (rate / np.sqrt(2 * (np.arange(1, 10**6 + 1) + 50))).sum()
+    cap = 2.5 * root / rate
+    proven = size * (cap + 2) + 2.1 * math.sqrt(size * 13 * 10**6) + bias + 27 * cap
+    assert proven <= learner.regret_bound(10**6) <= 1.001 * proven
 
 
 def test_they_beat_ftrl_on_riverswim():

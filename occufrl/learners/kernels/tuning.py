@@ -7,7 +7,7 @@ import numpy as np
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.vectors import exp_or_zero
-from occufrl.learners.batch import MEAN, PREDICTED, SKIPPED, VARIANCE, VISITS, WITHHELD
+from occufrl.learners.batch import AWAITED, MEAN, PREDICTED, SKIPPED, VARIANCE, VISITS, WITHHELD
 from occufrl.passes.forms import Flat, Network
 
 # The least weight of the newest loss in a running mean, so that the mean can follow a change.
@@ -112,6 +112,14 @@ def control_variate(
     control, damped = np.empty(estimate.size), np.zeros(estimate.size)
     for j in range(estimate.size):
         control[j], estimate[j] = min(predicted[j], cap * occupancy[j]), 0.0
+    if anytime:
+        awaited = memory[AWAITED]
+        for j in range(estimate.size):
+            overdue = max(1.0, awaited[j])
+            control[j] = min(control[j], cap * occupancy[j] / (overdue * overdue))
+            awaited[j] += occupancy[j]
+        for h in range(seen.size):
+            awaited[seen[h]] = 0.0
     if uncertain:
         # The cap's discount grows until it matches the set's optimism. Left unsettled, it would
         # send the learner down bad paths each time that the set shrinks.

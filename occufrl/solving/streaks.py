@@ -1,3 +1,0 @@
-from occufrl.solving.compiled_step import CompiledStep as FastPath
-
-__all__ = ["FastPath"]
