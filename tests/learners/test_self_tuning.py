@@ -104,8 +104,8 @@ def test_a_pair_that_is_overdue_for_a_visit_looks_ever_better():
 
 def test_one_backward_pass_bounds_the_shortfall_and_is_exact_in_the_last_layer():
     rng, kernel = np.random.default_rng(0), MDP.transitions
-    polytope = oc.BoxPolytope(kernel, kernel, LAYOUT)
-    for mdp, polytope in [(MDP, polytope), (BANDIT, oc.BoxPolytope([], [], BANDIT.layout))]:
+    known, arms = oc.BoxPolytope(kernel, kernel, LAYOUT), oc.BoxPolytope([], [], BANDIT.layout)
+    for mdp, polytope in [(MDP, known), (BANDIT, arms)]:
         losses, surprise = rng.normal(size=(2, *mdp.layout.shape))
         played, informed = (
             oc.solve(polytope, table, eta=2.0, on="triples")
