@@ -1,6 +1,7 @@
 """Ready-made features for Gymnasium's observations."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,9 +70,13 @@ class _OneHot:
         return blocks.reshape(self.n_actions, -1)
 
     def flat(self, observation: Any) -> Floats:
-        from gymnasium.spaces import flatten
+        from gymnasium.spaces import flatdim, flatten
 
-        return np.asarray(flatten(self.space, observation), dtype=np.float64)
+        with suppress(ValueError, TypeError, LookupError):
+            flat = np.asarray(flatten(self.space, observation), dtype=np.float64)
+            if flat.size == flatdim(self.space):
+                return flat
+        raise InputError(f"the features were made for {self.space}, not for {observation!r:.60}")
 
     def encoded(self, flat: Floats) -> Floats:
         return flat / math.sqrt(max(1, flat.sum()))

@@ -15,6 +15,7 @@ import numpy as np
 from occufrl import _inputs
 from occufrl.errors import InputError
 from occufrl.learners import Learner, learner_options, make_learner
+from occufrl.models.features import Features
 from occufrl.models.layered import MDP
 from occufrl.regularizers import Regularizer, Tsallis, as_regularizer
 from occufrl.storage.fingerprint import fingerprint
@@ -242,6 +243,8 @@ def spelling(value: Any) -> str:
             if value == as_regularizer(name):
                 return name
         return f"tsallis:{value.alpha:g}" if type(value) is Tsallis else repr(value)
+    if isinstance(value, Features):
+        return "given"
     if value is None:
         return "default"
     if isinstance(value, float):

@@ -177,7 +177,7 @@ def _play_trials(
 def _arena(source: Any, adversary: Any, episodes: int) -> tuple[Any, Any, Manifest]:
     """The model, the adversary as `run` takes it, and what the folder records about them."""
     if isinstance(source, Features):
-        raise InputError("Features have no transitions to play in; give a model and features=")
+        raise InputError(source._why_not_tabular)
     if not isinstance(source, Environment | MDP | FactoredMDP):
         source = load(source)
     env = source if isinstance(source, Environment) else None

@@ -33,8 +33,8 @@ class Features:
     dimension: int
 
     _why_not_tabular = (
-        "Features list no states, so only linear-po and lsvi-ucb take them in place of a model; "
-        "ftrl takes a tabular model and features="
+        "Features have no states or transitions, and make only linear-po and lsvi-ucb; anything "
+        "else needs a model, and ftrl then takes them as features="
     )
 
     def __init__(
@@ -57,7 +57,11 @@ class Features:
         vars(self).update(
             function=function, horizon=horizon, example=example, stationary=bool(stationary)
         )
-        shape = self._unchecked(0, example).shape
+        try:
+            shape = self._unchecked(0, example).shape
+        except Exception as error:
+            error.add_note(f"Features tried its function on the state example={example!r:.60}.")
+            raise
         if len(shape) != 2 or not all(shape):
             raise InputError(
                 "the features of a state must have shape (n_actions, dimension), with one vector "

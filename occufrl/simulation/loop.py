@@ -10,7 +10,7 @@ from occufrl import _inputs, _interrupts
 from occufrl._inputs import Floats, Seed, frozen
 from occufrl.environments.environment import Environment
 from occufrl.errors import InputError
-from occufrl.jit.clock import working_time
+from occufrl.jit.clock import paused, working_time
 from occufrl.learners.base import NO_CYCLES, Learner, State, nested, part_of
 from occufrl.learners.batch import EpisodeBatch
 from occufrl.learners.feedback import Walk
@@ -199,7 +199,8 @@ class Simulation:
 
     def _count(self, block: EpisodeBatch) -> None:
         """Add a block that has been played to the totals and the recorders."""
-        from occufrl.passes.plans import add_tables
+        with paused():  # this may be what imports Numba
+            from occufrl.passes.plans import add_tables
 
         size, tables = len(block.expected), block.tables.reshape(len(block.expected), -1)
         marks = self._draws.marks_within(self.played, size)
