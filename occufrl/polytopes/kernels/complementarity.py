@@ -169,7 +169,7 @@ def certify_pairs(
     point: tuple[Floats, Floats, Floats, Floats, Floats, Floats],
     gains: Floats,
 ) -> tuple[float, float, float]:
-    """The residual, its part that rounding does not explain, and the gap. See docs/pairs.md.
+    """The residual, its part that rounding does not explain, and the gap. See docs/methods.md.
 
     `terms` are the cost, φ′(q), qφ″(q) and ln q, and `point` is π, ln π, ln m, q, v and ln p. Q and
     V are the policy's own, along its own rows, under cost + φ′. The residual is the largest
