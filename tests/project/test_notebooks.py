@@ -6,8 +6,6 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from occufrl.jit.announcing import _NOTICE
-
 NOTEBOOKS = [
     pytest.param(path, marks=[pytest.mark.autodiff] * ("import torch" in path.read_text("utf-8")))
     for path in sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
@@ -17,7 +15,8 @@ NOTEBOOKS = [
 def pictures(notebook):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     errors = [output.text for output in outputs if output.get("name") == "stderr"]
-    assert not [text for text in errors if text.strip() != _NOTICE]
+    lines = (line.strip() for text in errors for line in text.splitlines())
+    assert not [line for line in lines if line and not line.startswith("occufrl is compiling")]
     return sum("image/png" in output.get("data", {}) for output in outputs)
 
 
