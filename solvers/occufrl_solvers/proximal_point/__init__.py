@@ -21,7 +21,6 @@ from occufrl.polytopes.geometry.points import NOTHING
 from occufrl.polytopes.geometry.rescaling import Rescaled
 from occufrl.solving import Answer, Floats, Point, Problem
 from occufrl_solvers.methods import in_turn
-from occufrl_solvers.newton.masses import Masses
 
 __all__ = ["pairs_obstacle", "solve_pairs"]
 
@@ -61,6 +60,8 @@ def _directly(unfinished: list[Answer], problem: Problem) -> Iterator[Answer]:
 
 def _from_known_kernel(unfinished: list[Answer], problem: Problem) -> Iterator[Answer]:
     """From the step for one kernel inside the set, which is near if the set is narrow."""
+    from occufrl_solvers.newton.masses import Masses
+
     net = problem.network
     found = Masses.of(problem)._replace(network=net, sets=None).attempt(NOTHING, _ACCURACY)
     if found.converged:
