@@ -109,4 +109,5 @@ PLAIN = {
 def takes(learner, axis, option):
     """Whether the option works alone, with the feedback or the budgets that the learner needs."""
     needs = [{}, {"feedback": "full"}, {"budgets": True}]
-    return any(works(learner, PLAIN | need | {axis: option}) for need in needs)
+    model = "layered" if axis != "model" and takes(learner, "model", "layered") else "bandit"
+    return any(works(learner, PLAIN | {"model": model} | need | {axis: option}) for need in needs)
