@@ -5,8 +5,8 @@ kernels that the general path calls one by one, certificate included, and gives 
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,12 +28,13 @@ from occufrl.solving.compiled_step import (
 )
 
 # Roughly, in seconds: compiling the rollout, and Python's share of a step on the general path.
-_COMPILING, _SAVED = 6.0, 1.5e-4
+_COMPILING, _SAVED = 5.0, 1.5e-4
 # Fewer episodes than this do not repay even loading it.
 _LEAST_EPISODES = 16
 
 
-class CompiledRollout(NamedTuple):
+@dataclass
+class CompiledRollout:
     """One learner in one model. `keep` takes its new history, and the largest residual and gap."""
 
     rule: Rule
@@ -42,6 +43,7 @@ class CompiledRollout(NamedTuple):
     network: Network  # of the true model
     history: Callable[[], History]
     keep: Callable[[History, float, float], None]
+    stopped_at: int = -1  # the learner's rounds when it last had to stop
 
     @property
     def kind(self) -> Hashable:
@@ -71,6 +73,8 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
 
     if episodes_left < _LEAST_EPISODES:
         return None
+    if all(rollout.stopped_at == rollout.history().rounds for rollout, _ in jobs):
+        return [0] * len(jobs)
     first, size = jobs[0][0], len(jobs[0][1].expected)
     step, polytope = first.step, first.latest.polytope
     widths: list[int] = []
@@ -79,7 +83,7 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
         widths.append(WIDTH if wide else 1)
     saved = _SAVED * (1 + (first.rule.range > 0) + (polytope.row_sets is not None))
     saved += SAVED_BY_LANES * polytope._folded.n_pairs * (widths[0] > 1)
-    share, example = len(jobs) * saved / _COMPILING, partial(_arguments, jobs[:1], 1, 0)
+    share, example = len(jobs) * saved / _COMPILING, lambda: (0, *_arguments(jobs[:1], 1))
     key = play_and_learn, polytope.row_sets is None
     if not repays(key, play_and_learn, example, share * size, share * episodes_left):
         return None
@@ -90,21 +94,21 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
 
 
 def _play(jobs: Sequence[Job], width: int) -> list[int]:
-    from occufrl.jit.compiling import address_of
     from occufrl.learners.kernels.rollout import LearnerStates, play_and_learn
 
     step, polytope = jobs[0][0].step, jobs[0][0].latest.polytope
-    address = address_of(step.kernel(width), *step.example(polytope, width))
-    arguments = _arguments(jobs, width, address)
-    solved, before, after = play_and_learn(*arguments)
+    arguments = _arguments(jobs, width)
+    solved, before, after = play_and_learn(step.address(arguments[0], width), *arguments)
     states, shape = LearnerStates(*arguments[-1]), polytope.layout.shape
     played: list[int] = states.played.tolist()
     for k, (rollout, batch) in enumerate(jobs):
-        if not (count := played[k]):
+        past, count = rollout.history(), played[k]
+        if count < len(batch.expected) and (count < solved or len(jobs) == 1):
+            rollout.stopped_at = past.rounds + count
+        if not count:
             continue
         # The last episode that was solved may not have been accepted for this run.
         found = Solutions(*(after if count == solved else before))
-        past = rollout.history()
         history = past._replace(
             rounds=past.rounds + count,
             since_restart=past.since_restart + count,
@@ -122,8 +126,8 @@ def _play(jobs: Sequence[Job], width: int) -> list[int]:
     return played
 
 
-def _arguments(jobs: Sequence[Job], width: int, address: int) -> tuple[Any, ...]:
-    """For `play_and_learn`. Tuples have `WIDTH` entries at any width, so that it compiles once."""
+def _arguments(jobs: Sequence[Job], width: int) -> tuple[Any, ...]:
+    """Those after the step. Tuples have `WIDTH` entries at any width, so the loop compiles once."""
     from occufrl.learners.kernels.rollout import LearnerStates
 
     first, rollouts = jobs[0][0], [rollout for rollout, _ in jobs]
@@ -144,10 +148,9 @@ def _arguments(jobs: Sequence[Job], width: int, address: int) -> tuple[Any, ...]
         worst=np.zeros((count, 4)),
     )
     points = [rollouts[k].latest.point for k in filled(count, width)]
-    columns = [np.stack([point[part] for point in points], 1) for part in range(6)]
+    columns = [np.array([point[part] for point in points]).T.copy() for part in range(6)]
     padded = [jobs[k] for k in filled(count, 1 if polytope.row_sets is not None else WIDTH)]
     return (
-        address,
         first.step.constants(polytope, width),
         tuple(net),
         tuple(first.step.powers),

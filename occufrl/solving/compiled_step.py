@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,7 @@ class CompiledStep:
     constants: Callable[[Polytope, int], Any]
     alone: StepKernel
     in_lanes: StepKernel | None = None
+    _addresses: dict[Hashable, int] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def kind(self) -> Hashable:
@@ -75,9 +76,14 @@ class CompiledStep:
         """The kernel for so many lanes."""
         return self.in_lanes if self.in_lanes and width > 1 else self.alone
 
-    def example(self, polytope: Polytope, width: int) -> tuple[Any, ...]:
-        """Arguments of the types that the kernel takes."""
-        return self.constants(polytope, width), *np.empty((3, 0, width))
+    def address(self, constants: Any, width: int) -> int:
+        """Where that kernel's code is, for these constants."""
+        from occufrl.jit.compiling import address_of
+
+        key = width, _array_kinds(constants)
+        if key not in self._addresses:
+            self._addresses[key] = address_of(self.kernel(width), *_example(constants, width))
+        return self._addresses[key]
 
     def lanes_repay(self, polytope: Polytope, count: int, now: int, in_all: int) -> bool:
         """Whether so many problems should share lanes, for `now` steps each of `in_all` to come."""
@@ -86,7 +92,11 @@ class CompiledStep:
         share = count * polytope._folded.n_pairs * SAVED_BY_LANES / _COMPILING_LANES
         kernel = self.in_lanes
         return repays(
-            kernel, kernel, lambda: self.example(polytope, WIDTH), share * now, share * in_all
+            kernel,
+            kernel,
+            lambda: _example(self.constants(polytope, WIDTH), WIDTH),
+            share * now,
+            share * in_all,
         )
 
     def step_of(
@@ -138,3 +148,19 @@ def compiling_everything() -> Iterator[None]:
 def filled(count: int, width: int) -> list[int]:
     """For each lane, which of so many problems it holds. Spare lanes repeat the last."""
     return [min(lane, count - 1) for lane in range(width)]
+
+
+def _example(constants: Any, width: int) -> tuple[Any, ...]:
+    """Arguments of the types that a `StepKernel` takes."""
+    return constants, *np.empty((3, 0, width))
+
+
+def _array_kinds(nested: Any) -> Hashable:
+    """All that can make Numba type these arrays otherwise, which it is slow to work out itself."""
+    if isinstance(nested, tuple):
+        return tuple(map(_array_kinds, nested))
+    return (
+        None
+        if nested is None
+        else (nested.dtype, nested.flags.writeable, nested.flags.c_contiguous)
+    )
