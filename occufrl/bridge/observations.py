@@ -40,7 +40,8 @@ def features(
             raise InputError(f"there are no ready-made features for {space}; write oc.Features")
         from gymnasium.spaces import flatten_space
 
-        flat, example = flatten_space(space), gym.reset(seed=int(rng.integers(2**63)))[0]
+        flat: Any = flatten_space(space)
+        example = gym.reset(seed=int(rng.integers(2**63)))[0]
         encoding = _OneHot(space, n_actions)
         if flat.dtype.kind == "f" or flat.low.any() or (flat.high != 1).any():
             lengths = bandwidth * math.sqrt(flat.low.size) / 2 * _spreads(gym, flat, encoding, rng)

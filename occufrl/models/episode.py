@@ -212,7 +212,7 @@ def loss_table(layout: Layout, values: ArrayLike, name: str) -> Floats:
 def _as_array(states: Any) -> Any:
     try:
         return np.array(states)
-    except ValueError:  # objects of different shapes
+    except Exception:  # with features, a state is any object
         return np.fromiter(states, object)
 
 

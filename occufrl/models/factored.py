@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from occufrl import _html, _inputs
 from occufrl._inputs import Floats, frozen
 from occufrl.errors import InputError
-from occufrl.models.features import Features
+from occufrl.models.features import Features, row_in
 from occufrl.models.layered import LayeredMDP
 from occufrl.models.layout import Layout
 
@@ -144,13 +144,8 @@ class _OwnFeatures(Features):
         super().__init__(self._at, horizon=mdp.horizon)
 
     def _at(self, h: int, state: Any) -> Floats:
-        rows = self._mdp.layout.layer(h)
-        if not rows.start <= (row := _inputs.count("the state", state, least=0)) < rows.stop:
-            raise InputError(
-                f"state {row} is not in layer {h}, whose row indices run from {rows.start} to "
-                f"{rows.stop - 1}"
-            )
-        vectors: Floats = self._mdp._vectors[h, :, :, row - rows.start]
+        place = row_in(self._layout, h, state) - self._layout.offsets[h]
+        vectors: Floats = self._mdp._vectors[h, :, :, place]
         return vectors
 
     def _of_layer(self, layout: Layout, h: int) -> Floats:

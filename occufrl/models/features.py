@@ -127,6 +127,17 @@ def features_on(layout: Layout, given: Any) -> Features:
     return given if isinstance(given, Features) else Features(given, horizon=layout.horizon)
 
 
+def row_in(layout: Layout, h: int, state: Any) -> int:
+    """The state, provided that it is a row index of this layer."""
+    row, rows = _inputs.count("the state", state, least=0), layout.layer(h)
+    if not rows.start <= row < rows.stop:
+        raise InputError(
+            f"state {row} is not in layer {h}, whose row indices run from {rows.start} to "
+            f"{rows.stop - 1}"
+        )
+    return row
+
+
 def _small(vectors: Floats) -> Any:
     """Whether each vector's norm is within the limit. NaN is not."""
     return np.einsum("...i,...i", vectors, vectors) <= MAX_NORM**2

@@ -27,7 +27,7 @@ def _same_moves(one: Any, other: Any) -> bool:
         factors = (
             (vars(one).get(name), vars(other).get(name)) for name in ("_vectors", "_arrivals")
         )
-        return all(np.array_equal(*pair) for pair in factors)  # type: ignore[arg-type]
+        return all(np.array_equal(*pair) for pair in factors)
     ours, theirs = one._kernel, other._kernel
     if isinstance(ours, RepeatedKernel) and isinstance(theirs, RepeatedKernel):
         left, right = ours.block, theirs.block

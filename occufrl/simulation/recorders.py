@@ -175,7 +175,7 @@ class Violation(Summing):
 
     def terms(self, world: World, tables: Floats) -> Floats:
         overruns, self._overruns = self._overruns, []
-        return world.weight * np.array(overruns)
+        return np.multiply(world.weight, overruns, dtype=np.float64)
 
     def _charge(self, learner: Learner, walk: Walk) -> None:
         policy = np.asarray(learner.policy, np.float64)

@@ -8,6 +8,7 @@ import pytest
 import occufrl as oc
 from occufrl.learners.feedback import FEEDBACK
 from occufrl.learners.linear.estimator import LeastSquares
+from occufrl.learners.linear.fits import CorrectedFit, RidgeFit, Steps
 from occufrl.learners.linear.landmarks import Landmarks
 
 NAMES = ["linear-po", "lsvi-ucb"]
@@ -266,3 +267,18 @@ def test_features_speed_up_the_self_tuning_learner():
 def test_refusals(name, model, options, message):
     with pytest.raises(oc.InputError, match=message):
         oc.make_learner(name, model, **options)
+
+
+def test_the_corrected_fit_finds_the_mean_over_time_whatever_was_played():
+    # Action 0 is the better one throughout, but it is played mostly while all losses are high.
+    rng, fits = np.random.default_rng(0), (RidgeFit(1, 2, 2), CorrectedFit(1, 2, 2))
+    for t in range(2000):
+        policy, losses = ([0.2, 0.8], [0.1, 0.2]) if t < 1000 else ([0.8, 0.2], [0.8, 0.9])
+        action = rng.choice(2, p=policy)
+        parts = np.eye(2), policy, np.eye(2)[action], losses[action], 1.0
+        for fit in fits:
+            fit.estimate(t)
+            fit.add(Steps(*(np.array([[part]]) for part in parts)), t)
+    plain, corrected = (fit.estimate(2000).losses[0] for fit in fits)
+    np.testing.assert_allclose(plain, [0.66, 0.34], atol=0.03)
+    np.testing.assert_allclose(corrected, [0.45, 0.55], atol=0.05)

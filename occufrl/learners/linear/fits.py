@@ -46,8 +46,7 @@ def times(matrices: Floats, vectors: Floats) -> Floats:
 
 
 def regularised_inverse(matrices: Floats, ridges: Floats) -> Floats:
-    inverse: Floats = np.linalg.inv(matrices + ridges[:, None, None] * np.eye(matrices.shape[1]))
-    return inverse
+    return np.asarray(np.linalg.inv(matrices + ridges[:, None, None] * np.eye(matrices.shape[1])))
 
 
 class RidgeFit:

@@ -12,7 +12,7 @@ from occufrl.learners.base import Learner, State, nested, part_of
 from occufrl.learners.linear.fits import RidgeFit, Steps
 from occufrl.learners.linear.planning import Transitions, bonus, choose
 from occufrl.models.episode import Episode
-from occufrl.models.features import Features, features_on
+from occufrl.models.features import Features, features_on, row_in
 from occufrl.models.layout import Layout
 
 _LANDMARKS = 128
@@ -64,12 +64,7 @@ class LinearLearner(Learner):
         if (h := _inputs.count("h", h, least=0)) >= self.features.horizon:
             raise InputError(f"h must be below the horizon, {self.features.horizon}, not {h}")
         if self._own_layout is not None:
-            state, rows = _inputs.count("the state", state, least=0), self._own_layout.layer(h)
-            if not rows.start <= state < rows.stop:
-                raise InputError(
-                    f"state {state} is not in layer {h}, whose row indices run from {rows.start} "
-                    f"to {rows.stop - 1}"
-                )
+            state = row_in(self._own_layout, h, state)
         available = None if self._available is None else self._available[state, :, None]
         return self._values.policy(h, self.features(h, state)[:, :, None], available)[:, 0]
 
