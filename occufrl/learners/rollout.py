@@ -20,11 +20,11 @@ from occufrl.solving import Step
 from occufrl.solving.compiled_step import (
     GAP,
     RESIDUAL,
-    SAVED_BY_LANES,
     CompiledStep,
     Solutions,
     filled,
     repays,
+    saved_by_lanes,
 )
 
 # Roughly, in seconds: compiling the rollout, and Python's share of a step on the general path.
@@ -82,7 +82,7 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
         wide = step.lanes_repay(polytope, min(left, WIDTH), size, episodes_left)
         widths.append(WIDTH if wide else 1)
     saved = _SAVED * (1 + (first.rule.range > 0) + (polytope.row_sets is not None))
-    saved += SAVED_BY_LANES * polytope._folded.n_pairs * (widths[0] > 1)
+    saved += saved_by_lanes(polytope) * (widths[0] > 1)
     share, example = len(jobs) * saved / _COMPILING, lambda: (0, *_arguments(jobs[:1], 1))
     key = play_and_learn, polytope.row_sets is None
     if not repays(key, play_and_learn, example, share * size, share * episodes_left):

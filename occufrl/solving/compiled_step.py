@@ -12,6 +12,7 @@ import numpy as np
 from occufrl._inputs import Floats
 from occufrl.jit.lanes import WIDTH
 from occufrl.polytopes import Polytope
+from occufrl.polytopes.base import NOTHING
 from occufrl.regularizers import Powers
 
 if TYPE_CHECKING:
@@ -23,8 +24,8 @@ ACCEPTED, GAP, RESIDUAL, ITERATIONS = range(4)
 
 # Idle lanes cost as much as busy ones, so fewer problems than this go one by one.
 _LEAST_LANES = 4
-# Roughly, in seconds: compiling a step for lanes, and what they save a step for each pair.
-_COMPILING_LANES, SAVED_BY_LANES = 6.0, 1e-7
+# Roughly, in seconds: compiling a step for lanes, and what they save on a step and on each pair.
+_COMPILING_LANES, _SAVED_ON_A_STEP, _SAVED_ON_A_PAIR = 6.0, 4e-6, 1e-7
 # What each kernel would have saved this process so far, as a share of its time to compile.
 _forgone: defaultdict[Hashable, float] = defaultdict(float)
 _eager = ContextVar("eager", default=False)
@@ -89,7 +90,7 @@ class CompiledStep:
         """Whether so many problems should share lanes, for `now` steps each of `in_all` to come."""
         if self.in_lanes is None or count < _LEAST_LANES:
             return False
-        share = count * polytope._folded.n_pairs * SAVED_BY_LANES / _COMPILING_LANES
+        share = count * saved_by_lanes(polytope) / _COMPILING_LANES
         kernel = self.in_lanes
         return repays(
             kernel,
@@ -110,12 +111,17 @@ class CompiledStep:
         """An accepted column as a `Step`."""
         from occufrl.solving.step import Point, Step
 
-        point = Point(*[part[:, lane].copy() for part in found[:-1]])
+        point = Point(*[part[:, lane].copy() if len(part) else NOTHING for part in found[:-1]])
         _, gap, residual, iterations = found.figures[:, lane].tolist()
         figures = gap, residual, 0.0, int(iterations)
         return Step(
             polytope, point, *figures, self.solver, shift, problem=problem, method=self.method
         )
+
+
+def saved_by_lanes(polytope: Polytope) -> float:
+    """Roughly the seconds that a step saves by sharing lanes."""
+    return _SAVED_ON_A_STEP + _SAVED_ON_A_PAIR * polytope._folded.n_pairs
 
 
 def repays(

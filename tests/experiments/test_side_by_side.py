@@ -14,9 +14,13 @@ ENV = oc.load("riverswim", horizon=8)
 @pytest.fixture
 def widths(monkeypatch):
     seen, play = [], rollout._play
-    monkeypatch.setattr(
-        rollout, "_play", lambda jobs, width: seen.append(len(jobs)) or play(jobs, width)
-    )
+
+    def counted(jobs, width):
+        played = play(jobs, width)
+        seen.append(len(jobs))  # afterwards, since a sweep plays a bundle that fails one by one
+        return played
+
+    monkeypatch.setattr(rollout, "_play", counted)
     with compiled_step.compiling_everything():
         yield seen
 
