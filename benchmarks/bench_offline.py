@@ -49,7 +49,7 @@ def scores(seed, episodes, skill):
     env = oc.estimate(log, discount=DISCOUNT, reward_range=(0, 1))
     polytope, safe = oc.OccupancyPolytope(env.mdp), env.safe_plan()
     data = env.data_occupancy
-    rates = episodes * env.reward_map.span * np.where(data > 0, data, 1.0)
+    rates = episodes * env.reward_map.span * data
     near = oc.solve(polytope, env.losses, eta=rates, regularizer="euclidean", previous=data)
     found = {"estimated model": polytope.minimize(env.losses), "safe": safe, "near the data": near}
     policies = {"logging": behaviour}

@@ -161,7 +161,8 @@ class ConfidenceSet:
         """The set with these valid episodes counted, one a row, and not rebuilt."""
         pairs = (states[:, :-1] * self.layout.n_actions + actions[:, :-1]).ravel()
         entries = np.searchsorted(self._keys, pairs * self.layout.n_states + states[:, 1:].ravel())
-        following, countdown = copy.copy(self), self._until_rebuild
+        following, countdown = object.__new__(type(self)), self._until_rebuild
+        vars(following).update(vars(self))  # copy.copy is slow, and this is once an episode
         following._counts, following._until_rebuild = self._counts.copy(), countdown.copy()
         np.add.at(following._counts, entries, 1.0)
         np.subtract.at(following._until_rebuild, pairs % len(countdown), 1.0)
@@ -256,7 +257,10 @@ class ConfidenceSet:
 
     def _shared(self, counts: Floats) -> Floats:
         """Each distinct entry's count, summed over the layers that share it."""
-        return np.asarray(counts.reshape(self._copies, -1).sum(axis=0))
+        return np.asarray(counts.reshape(self._copies, -1).sum(axis=0)) if self.pooled else counts
+
+    def _in_all_layers(self, distinct: Floats) -> Floats:
+        return np.tile(distinct, self._copies) if self.pooled else distinct
 
     def _intervals(self, hits: Floats, visits: Floats, centre: Floats) -> tuple[Floats, Floats]:
         """How far below and above the centre each entry may be, with δ split over the entries."""
@@ -294,8 +298,8 @@ class ConfidenceSet:
         else:
             widths = self._scaled_width(successors.astype(float), visits) * (successors > 0)
         table = np.zeros(layout.shape)
-        table.ravel()[: self._copies * len(widths)] = np.tile(widths, self._copies)
-        self.epoch, self._centre, self._widths = epoch, np.tile(centre, self._copies), frozen(table)
+        table.ravel()[: self._copies * len(widths)] = self._in_all_layers(widths)
+        self.epoch, self._centre, self._widths = epoch, self._in_all_layers(centre), frozen(table)
         if self.kind == "l1":
             middle, radius = with_data(self._support, self._centre), table[: moving_states(layout)]
             self.polytope = L1Polytope(middle, radius, layout, self._support)
@@ -303,7 +307,7 @@ class ConfidenceSet:
         self._until_rebuild = np.maximum(1, visits / 2 if self.kind == "beta" else visits)
 
     def _enclose(self, lower: Floats, upper: Floats) -> None:
-        bounds, box = (np.tile(lower, self._copies), np.tile(upper, self._copies)), None
+        bounds, box = (self._in_all_layers(lower), self._in_all_layers(upper)), None
         if hasattr(self, "_bounds"):
             # A box stays vacuous for its first visits, and a new one would lose what it has cached.
             if all(map(np.array_equal, bounds, self._bounds)):

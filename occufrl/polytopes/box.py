@@ -8,7 +8,7 @@ from scipy import sparse
 
 from occufrl._inputs import Booleans, Floats, Integers, frozen
 from occufrl.models import layers as _layers
-from occufrl.models.layers import per_entry, row_sums, values_on, with_data
+from occufrl.models.layers import row_sums, values_on, with_data
 from occufrl.models.layout import Layout
 from occufrl.passes.forms import RowSets
 from occufrl.polytopes.discounted import Discounted
@@ -19,7 +19,7 @@ from occufrl.polytopes.plausible import ConfidencePolytope, layout_for
 _NO_ROOM = 1e-14
 _SAME_FOR_ALL_BOUNDS = (
     *("layout", "_dense", "_entries", "_sources", "_keys"),
-    *("_network_state", "_by_next_state"),
+    *("_pattern", "_network_state", "_by_next_state"),
 )
 
 
@@ -29,7 +29,9 @@ class BoxPolytope(ConfidencePolytope):
     With the layout of a discounted model, they are one (S, A, S) array or one sparse matrix.
     """
 
-    _bounds: tuple[sparse.csr_array, sparse.csr_array]
+    #: The entries with a positive upper bound, and on them a kernel inside and the two bounds.
+    _pattern: sparse.csr_array
+    _values: tuple[Floats, Floats, Floats]
 
     def __new__(cls, lower: Any = None, upper: Any = None, layout: Any = None) -> "BoxPolytope":
         discounted = cls is BoxPolytope and getattr(layout, "has_cycles", False)
@@ -53,7 +55,7 @@ class BoxPolytope(ConfidencePolytope):
         )
         inside, low, high = _interior(ceiling, low, high, low_sums, high_sums)
         self._store(layout, with_data(ceiling, inside), low, high, _layers.all_dense(upper))
-        vars(self)["_bounds"] = with_data(ceiling, low), with_data(ceiling, high)
+        vars(self).update(_pattern=ceiling, _values=(inside, low, high))
 
     vars(__new__)["__wrapped__"] = __init__  # so that help shows this signature
 
@@ -62,11 +64,12 @@ class BoxPolytope(ConfidencePolytope):
 
         None if that would change which transitions are plausible.
         """
-        pattern, net, entries = self._inside, self.network, self._entries
-        if pattern.nnz != len(upper):
+        pattern, net, entries = self._pattern, self.network, self._entries
+        if len(pattern.data) != len(upper) or not self._values[0].all():
             return None
-        positive = np.append(0, np.cumsum(lower > 0))[pattern.indptr]
-        sums = row_sums(positive, lower[lower > 0]), row_sums(pattern.indptr, upper)
+        positive = np.flatnonzero(lower)  # summed without zeros, to round as the constructor does
+        starts = np.searchsorted(positive, pattern.indptr)
+        sums = row_sums(starts, lower[positive]), row_sums(pattern.indptr, upper)
         inside, low, high = _interior(pattern, lower, upper, *sums)
         if not inside.all():
             return None
@@ -76,10 +79,13 @@ class BoxPolytope(ConfidencePolytope):
             {name: vars(self)[name] for name in _SAME_FOR_ALL_BOUNDS if name in vars(self)},
             network=net._replace(out_probability=rows, in_probability=entering),
             row_sets=RowSets(low[entries], high[entries], self.row_sets.radius),
-            _inside=with_data(pattern, inside),
-            _bounds=(with_data(pattern, low), with_data(pattern, high)),
+            _values=(inside, low, high),
         )
         return box
+
+    @cached_property
+    def _inside(self) -> sparse.csr_array:
+        return with_data(self._pattern, self._values[0])
 
     @cached_property
     def _by_next_state(self) -> Integers:
@@ -89,12 +95,16 @@ class BoxPolytope(ConfidencePolytope):
     @property
     def lower(self) -> Any:
         """The lower bounds, clipped at 0 and shaped as a model's `transitions`."""
-        return _layers.split(self._bounds[0], self.layout, dense=self._dense)
+        return _layers.split(
+            with_data(self._pattern, self._values[1]), self.layout, dense=self._dense
+        )
 
     @property
     def upper(self) -> Any:
         """The upper bounds, clipped at 1 and shaped as a model's `transitions`."""
-        return _layers.split(self._bounds[1], self.layout, dense=self._dense)
+        return _layers.split(
+            with_data(self._pattern, self._values[2]), self.layout, dense=self._dense
+        )
 
     def _must_reach(self, pairs: slice, moves: slice, deadly: Booleans) -> Booleans:
         net, (lower, upper, _) = self.network, self.row_sets
@@ -145,10 +155,14 @@ def _interior(
     pattern: sparse.csr_array, low: Floats, high: Floats, low_sums: Floats, high_sums: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """A kernel strictly between the bounds, and the bounds closed on rows that have no room."""
-    low_sums, high_sums = per_entry(pattern, low_sums), per_entry(pattern, high_sums)
     at_low, at_high = low_sums >= 1 - _NO_ROOM, high_sums <= 1 + _NO_ROOM
-    pinned = at_low | at_high
+    lengths = np.diff(pattern.indptr)
     with np.errstate(divide="ignore", invalid="ignore"):
-        between = low + (high - low) * (1 - low_sums) / (high_sums - low_sums)
-        inside = np.select([at_low, at_high], [low / low_sums, high / high_sums], between)
-    return inside, np.where(pinned, inside, low), np.where(pinned, inside, high)
+        spare, slack = (1 - low_sums).repeat(lengths), (high_sums - low_sums).repeat(lengths)
+        inside = low + (high - low) * spare / slack
+        if not (pinned := (at_low | at_high) & (lengths > 0)).any():
+            return inside, low, high
+        only = np.where(at_low.repeat(lengths), low, high)
+        only /= np.where(at_low, low_sums, high_sums).repeat(lengths)
+    pinned = pinned.repeat(lengths)
+    return np.where(pinned, only, inside), np.where(pinned, only, low), np.where(pinned, only, high)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +23,10 @@ from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.optimistic_kernel import transition_keys
 from occufrl.polytopes.geometry.pairs import Pairs
 from occufrl.polytopes.geometry.triples import Triples
+
+# A run asks each of a learner's sets whether it covers one model. That model's rows on their
+# transitions, and the mass that it has elsewhere, are kept here, out of the learner's sight.
+_ROWS_OF: WeakKeyDictionary[MDP, tuple[Integers, Floats, float]] = WeakKeyDictionary()
 
 
 class ConfidencePolytope(Polytope):
@@ -72,13 +77,11 @@ class ConfidencePolytope(Polytope):
         )
         if theirs != ours:
             raise InputError("the model and the polytope must have the same layers and actions")
-        kernel, rows = mdp.kernel, np.zeros(len(self._keys))
-        if len(rows):
-            keys = _layers.entry_rows(kernel) * kernel.shape[1] + kernel.indices
-            places = np.searchsorted(self._keys, keys).clip(max=len(rows) - 1)
-            found = self._keys[places] == keys
-            rows[places[found]] = kernel.data[found]
-        outside = np.abs(self._row_sums(rows) - 1).max(initial=0.0)
+        if (known := _ROWS_OF.get(mdp)) is None or known[0] is not self._keys:
+            rows = values_on(self._inside, mdp.kernel)[self._entries]
+            known = self._keys, rows, float(np.abs(self._row_sums(rows) - 1).max(initial=0.0))
+            _ROWS_OF[mdp] = known
+        _, rows, outside = known
         return bool(max(outside, self._row_violation(rows)) <= tol)
 
     def violation(self, occupancy: ArrayLike) -> float:

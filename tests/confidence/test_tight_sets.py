@@ -226,3 +226,19 @@ def test_every_learner_over_a_set_takes_both_options(name, tmp_path):
 def test_the_options_of_a_set_need_unknown_transitions(name, option):
     with pytest.raises(oc.InputError, match='need transitions="unknown"'):
         oc.make_learner(name, RIVER.mdp, **option)
+
+
+@pytest.mark.parametrize("kind", ["box", "beta"])
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_rebuilt_box_is_the_one_that_its_constructor_gives(kind, pooled):
+    confidence = oc.ConfidenceSet(LAYOUT, episodes=9, kind=kind, pooled=pooled, width_scale=0.05)
+    other = oc.load("combination-lock", states=3, horizon=5).mdp
+    for episode in walks(RIVER.mdp, 60):
+        confidence = confidence.observe(episode)
+        box = confidence.polytope
+        anew = oc.BoxPolytope(box.lower, box.upper, LAYOUT)
+        assert all(
+            map(np.array_equal, (*box.network, *box.row_sets), (*anew.network, *anew.row_sets))
+        )
+        for mdp in (RIVER.mdp, other):
+            assert box.covers(mdp) == anew.covers(mdp)

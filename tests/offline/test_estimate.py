@@ -188,7 +188,7 @@ def test_the_step_near_the_data_is_optidice():
     log = logged_steps(random_rows(4, states=5, ending=0.1), {0: 1}, steps=60, limit=9, seed=0)
     env, trust = oc.estimate(log, discount=0.9, **RANGES), 3
     data, polytope = env.data_occupancy, oc.OccupancyPolytope(env.mdp)
-    rates = trust * env.reward_map.span * np.where(data > 0, data, 1)
+    rates = trust * env.reward_map.span * data
     step = oc.solve(polytope, env.losses, eta=rates, regularizer="euclidean", previous=data)
     seen, (flow, start) = data.ravel() > 0, polytope.constraint_matrix()
     logged, rewards = 0.1 * data.ravel()[seen], env.reward_map.reward(env.losses).ravel()[seen]
