@@ -13,7 +13,6 @@ from occufrl.jit.vectors import fill as fill_with
 from occufrl.numerics.envelope import Envelope, add_outer, factorise, substitute
 from occufrl.solving import Floats, Integers, Network
 from occufrl.solving.kernels.tridiagonal import envelope_of_states
-from occufrl_solvers.proximal_point.forward import pairs_of
 from occufrl_solvers.proximal_point.knapsacks import Rows, entries, knapsacks, moves
 from occufrl_solvers.proximal_point.state import Fill, State
 
@@ -98,6 +97,28 @@ def _add_knapsack(rows: Rows, fill: Fill, jacobian: Jacobian, layer: _Layer, g: 
     return _add_outer(jacobian, layer, -1.0, states[:count], left, right)
 
 
+@inlined
+def _link_to_next_layer(state: State, jacobian: Jacobian, layer: _Layer, x: int) -> None:
+    """Column and row x at the next layer's states. They are summed apart, which is quicker."""
+    (net, rows, _, _, _, flows, work), matrix = state, jacobian.matrix
+    first, below, above = np.uint64(layer[0]), jacobian.vectors[1], jacobian.vectors[2]
+    fill_with(below, 0.0)
+    fill_with(above, 0.0)
+    outward = inward = 0.0
+    for i in range(net.first_pair[x], net.first_pair[x + 1]):
+        outward += work.policy[i] * work.softness[i]
+        inward += flows.portion[i] * work.softness[i]
+        if net.owner[i + 1] != x or rows.of_pair[i + 1] != rows.of_pair[i]:
+            for t in moves(rows, rows.of_pair[i], rows.of_pair[i] + 1):
+                below[rows.next_state[t] - first] -= inward * flows.share[t]
+                above[rows.next_state[t] - first] -= outward * flows.probability[t] * flows.gain[t]
+            outward = inward = 0.0
+    for y in short_range(first, first + np.uint64(layer[1])):
+        if matrix.first[y] <= x:
+            place = matrix.origin[y] + np.uint64(x)
+            matrix.below[place], matrix.above[place] = below[y - first], above[y - first]
+
+
 @leaf
 def linearise(state: State, jacobian: Jacobian) -> None:
     """Factorise the map from dv to d ln(outflow/inflow), with d ln q = (dv(x) − ⟨p, dv⟩)/(qφ″)."""
@@ -109,19 +130,10 @@ def linearise(state: State, jacobian: Jacobian) -> None:
     for i in short_range(0, net.pairs.size):
         matrix.diagonal[net.owner[i]] += work.policy[i] * work.softness[i]
     for h in range(net.layers.size - 2):
-        outward = inward = 0.0
-        for i in pairs_of(net, h):
-            x, r, following = net.owner[i], rows.of_pair[i], np.int64(i) + 1
-            outward += work.policy[i] * work.softness[i]
-            inward += flows.portion[i] * work.softness[i]
-            if net.owner[following] != x or rows.of_pair[following] != r:
-                for t in moves(rows, r, r + 1):
-                    place = matrix.origin[rows.next_state[t]] + x
-                    matrix.below[place] -= inward * share[t]
-                    matrix.above[place] -= outward * row[t] * flows.gain[t]
-                outward = inward = 0.0
         first = np.int64(net.layers[h + 1])
         layer = first, np.int64(net.layers[h + 2]) - first, np.int64(0)
+        for x in range(net.layers[h], net.layers[h + 1]):
+            _link_to_next_layer(state, jacobian, layer, x)
         for r in range(rows.first_row[h], rows.first_row[h + 1]):
             begin, factor = np.uint64(rows.first_move[r]), flows.inverse_curvature[r]
             for t in moves(rows, r, r + 1):
