@@ -7,6 +7,7 @@ With --auto, the conic solvers are left out; they take most of the time.
 import contextlib
 import itertools
 import sys
+from collections import Counter
 from pathlib import Path
 
 import cvxpy as cp
@@ -20,6 +21,7 @@ from timing import print_header, print_row
 REGULARIZERS = [oc.Shannon(), *map(oc.Tsallis, (0.1, 0.5, 0.9)), oc.LogBarrier()]
 SCALES = (0, 1, 30, 1e3, 1e6)
 ROUGH_RESIDUAL = 0.01
+WINS = Counter()
 SETTINGS = {
     "ECOS": [{}, {"abstol": 1e-11, "reltol": 1e-11, "feastol": 1e-11, "max_iters": 200}],
     "CLARABEL": [{}, {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11}],
@@ -49,6 +51,8 @@ def certified(polytope, losses, regularizer, solver):
             )
         except oc.SolverError:
             return False
+        if solver == "auto" and tol is None:
+            WINS[step.method] += 1
         return step.residual is not None
 
     return np.array([reaches(None), reaches(ROUGH_RESIDUAL)])
@@ -96,6 +100,7 @@ def main():
         print_row([name, *(f"{exact} ({rough})" for exact, rough in np.sum(outcomes, axis=0))])
     shares = (f"{exact:.0%} ({rough:.0%})" for exact, rough in np.mean(everything, axis=0))
     print_row([f"all {len(everything)} cases", *shares])
+    print("\nAnswered by", ", ".join(f"`{name}` {count}" for name, count in WINS.most_common()))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def empty_envelope(first: Integers) -> Envelope:
     origin = np.empty(n, np.uint64)
     for x in range(n):
         origin[x] = size - np.int64(first[x])
-        size += x - np.int64(first[x])
+        size += int(x - np.int64(first[x]))
     strips = np.empty((2, n + 1, WIDTH))
     return Envelope(first, origin, np.zeros(size), np.zeros(size), np.zeros(n), strips)
 

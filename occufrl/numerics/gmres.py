@@ -1,15 +1,8 @@
 """GMRES, as the steps of its loop, since a cached kernel cannot be handed a function.
 
-    size, left = 0, start_basis(basis, small, wanted)       # basis[0] holds b
-    goal = reduction * left
-    while left > goal and size + 1 < len(basis):
-        basis[size + 1] = A @ basis[size]
-        left, size = extend_basis(basis, small, size, goal), size + 1
-    write_solution(basis, small, size, x)
-
-For a basis of n + 1 rows, `small` has the shape (n + 3, n + 1). Its row j is column j of the
-triangular factor, and its last three rows are the Givens rotations and the right side. The steps
-run on floats and on lanes. A lane that has reached its goal goes on with zeros.
+`gmres` shows the loop. For a basis of n + 1 rows, `small` has the shape (n + 3, n + 1). Its row j
+is column j of the triangular factor, and its last three rows are the Givens rotations and the
+right side. The steps run on floats and on lanes. A lane that is at its goal goes on with zeros.
 """
 
 import math
@@ -18,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from occufrl._inputs import Floats
-from occufrl.jit.compiling import inlined, kernel
+from occufrl.jit.compiling import inlined
 from occufrl.jit.lanes import where
 from occufrl.jit.vectors import add_multiple, dot, fill
 
@@ -73,23 +66,15 @@ def write_solution(basis: Floats, small: Floats, size: int, out: Floats) -> None
         add_multiple(out, right[j], basis[j])
 
 
-@kernel
-def _advance(basis: Floats, small: Floats, size: int, goal: float, out: Floats) -> float:
-    left = extend_basis(basis, small, size, goal)
-    if not left > goal or size + 2 == len(basis):
-        write_solution(basis, small, size + 1, out)
-    return left
-
-
 def gmres(
     product: Callable[[Floats], Floats], right: Floats, reduction: float, limit: int
 ) -> tuple[Floats, float]:
     """x with product(x) = right, and its relative residual, for a product that Python computes."""
-    length, solution, left = float(np.linalg.norm(right)), np.zeros(len(right)), 0.0
     basis, small = np.empty((limit + 1, len(right))), np.empty((limit + 3, limit + 1))
-    basis[0], small[-1, 0] = right / (length or 1.0), 1.0
-    for size in range(limit if length else 0):
+    basis[0], solution = right, np.empty(len(right))
+    size, left = 0, (length := start_basis(basis, small, True))
+    while left > reduction * length and size < limit:
         basis[size + 1] = product(basis[size])
-        if not (left := _advance(basis, small, size, reduction, solution)) > reduction:
-            break
-    return length * solution, left
+        left, size = extend_basis(basis, small, size, reduction * length), size + 1
+    write_solution(basis, small, size, solution)
+    return solution, left / (length or 1.0)

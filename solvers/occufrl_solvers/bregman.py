@@ -114,7 +114,7 @@ def _project_states(
         log_q = regularizer.log_inverse(level[state] - excess)
         return log_q, log_sums(log_q, starts)
 
-    def miss(level: Floats) -> tuple[Floats, Floats]:
+    def residual(level: Floats) -> tuple[Floats, Floats]:
         log_q, log_total = row(level)
         rates = np.exp(log_q - log_total[state]) / regularizer.curvature(log_q)
         return log_total - log_mass, np.add.reduceat(np.nan_to_num(rates), starts)
@@ -124,7 +124,7 @@ def _project_states(
 
     # No action has more than the whole mass, and one has at least an equal share.
     equal_share = log_mass - np.log(np.bincount(state))
-    level = increasing_root(miss, level_at(equal_share), level_at(log_mass))
+    level = increasing_root(residual, level_at(equal_share), level_at(log_mass))
     log_q, log_total = row(level)
     return least + level, log_q - log_total[state]
 

@@ -31,14 +31,14 @@ def entropic_rows(
     def scaled(low: Floats | float, high: Floats | float, total: Floats | float) -> Floats:
         """ln(c·weight), for the c at which its clipped entries sum to `total`."""
 
-        def miss(log_c: Floats) -> tuple[Floats, Floats]:
+        def residual(log_c: Floats) -> tuple[Floats, Floats]:
             free = log_c[row] + log_weight
             entries = np.exp(free.clip(low, high))
             moving = entries * ((low < free) & (free < high))
             return np.add.reduceat(entries, starts) - total, np.add.reduceat(moving, starts)
 
         highest = 1 - np.minimum.reduceat(log_weight, starts)
-        return increasing_root(miss, np.full(len(starts), -40.0), highest)[row] + log_weight
+        return increasing_root(residual, np.full(len(starts), -40.0), highest)[row] + log_weight
 
     if not sets.is_ball:
         return scaled(log_lower, log_upper, _WHOLE).clip(log_lower, log_upper)

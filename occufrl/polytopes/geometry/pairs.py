@@ -16,7 +16,7 @@ from occufrl.regularizers import Powers, Regularizer
 _SMALL_GAP = 1e-7
 
 
-class _PooledDomain(Domain, Protocol):
+class _DomainWithLeaders(Domain, Protocol):
     @property
     def _leaders(self) -> Integers: ...
 
@@ -27,7 +27,7 @@ class Pairs(OptimisticKernel):
     name = "pairs"
     default_residual = 1e-6
     residual_is_optional = True
-    polytope: _PooledDomain
+    polytope: _DomainWithLeaders
 
     @property
     def leaders(self) -> Integers:

@@ -1,4 +1,4 @@
-"""The certificate on pairs over Ω_t: no action, and no exchange of mass within a row, may gain."""
+"""The certificate on pairs over Ω_t: stationarity at each pair, and complementarity in each row."""
 
 import math
 from typing import NamedTuple
@@ -22,21 +22,21 @@ class _States(NamedTuple):
     log_mass: Floats
 
 
-class _Pools(NamedTuple):
+class _SharedRows(NamedTuple):
     leader: Integers
     log_q: Floats  # the largest among a leader's pairs
     scales: Floats  # the smallest
 
 
 class _Row(NamedTuple):
-    """Entry j can pass min(give[j], extra[j] + room[k]) to entry k and stay in the set."""
+    """Entry j can pass min(give[j], extra[j] + headroom[k]) to entry k and stay in the set."""
 
     states: _States  # of its entries
     log_p: Floats
     p: Floats
     give: Floats
     extra: Floats
-    room: Floats
+    headroom: Floats
 
 
 @inlined
@@ -49,7 +49,7 @@ def _record(worst: Floats, error: float, explained: bool) -> None:
 
 
 @inlined
-def _record_exchange(states: _States, j: int, k: int, effect: float, worst: Floats) -> None:
+def _record_transfer(states: _States, j: int, k: int, effect: float, worst: Floats) -> None:
     """Mass that entry j could pass to entry k is in error by its effect, unless they are tied."""
     gain = states.values[j] - states.values[k]
     explained = gain <= ROUNDING_FLOOR * (states.sizes[j] + states.sizes[k])
@@ -65,7 +65,7 @@ def _share(log_flow: float, log_mass: float) -> float:
 def _find_capacities(
     lower: Floats, upper: Floats, radius: float, row: _Row, log_q: float, worst: Floats
 ) -> None:
-    """Fill in what the entries can exchange, and record any mass that is outside the set."""
+    """Fill in what the entries can give and take, and record any mass that is outside the set."""
     p, log_mass = row.p, row.states.log_mass
     total = added = lightest = 0.0
     centre = missing_mass(lower) if radius else 0.0
@@ -73,7 +73,7 @@ def _find_capacities(
     for k in range(p.size):
         noise = 4e-16 * (2 - max(row.log_p[k], -700.0)) * p[k] + 1e-300
         above, below = p[k] - lower[k], upper[k] - p[k]
-        row.give[k], row.room[k] = p[k] if radius else above - noise, max(below - noise, 0.0)
+        row.give[k], row.headroom[k] = p[k] if radius else above - noise, max(below - noise, 0.0)
         row.extra[k] = max(above - noise, 0.0) if radius else 0.0
         total, added, centre = total + p[k], added + max(above, 0.0), centre + lower[k]
         lightest = min(lightest, log_mass[k])
@@ -90,7 +90,7 @@ def _find_capacities(
 
 @inlined
 def _check_plain_mass(row: _Row, log_q: float, scale: float, worst: Floats) -> tuple[int, int]:
-    """Each exchange, as a share of the lighter next state and as a change in the pair's own Q.
+    """Each transfer, as a share of the lighter next state and as a change in the pair's own Q.
 
     Returns the dearest entry that has mass to give, and the dearest that can give it to any other.
     """
@@ -99,7 +99,7 @@ def _check_plain_mass(row: _Row, log_q: float, scale: float, worst: Floats) -> t
     for k in range(row.p.size):
         bar = values[k] + known * scales[k]
         cheapest = min(cheapest, bar)
-        cheapest_open = min(cheapest_open, bar if row.room[k] > 0.0 else math.inf)
+        cheapest_open = min(cheapest_open, bar if row.headroom[k] > 0.0 else math.inf)
     dearest = dearest_added = -1
     for j in range(row.p.size):
         if not row.give[j] > faint:
@@ -111,11 +111,11 @@ def _check_plain_mass(row: _Row, log_q: float, scale: float, worst: Floats) -> t
         bar = values[j] - known * scales[j]
         if bar > (cheapest if row.extra[j] > 0.0 else cheapest_open):
             for k in range(row.p.size):
-                moved = min(row.give[j], row.extra[j] + row.room[k])
+                moved = min(row.give[j], row.extra[j] + row.headroom[k])
                 if moved > 0.0 and bar > values[k] + known * scales[k]:
                     share = moved * _share(log_q, min(log_mass[j], log_mass[k]))
                     effect = max(share, moved * (values[j] - values[k]) / scale)
-                    _record_exchange(row.states, j, k, effect, worst)
+                    _record_transfer(row.states, j, k, effect, worst)
     return dearest, dearest_added if dearest_added >= 0 else dearest
 
 
@@ -131,9 +131,9 @@ def _check_faint_mass(
         whole = _share(log_q + row.log_p[j], log_mass[j])
         above = 1.0 if lower[j] == 0.0 else (row.extra[j] if radius else row.give[j]) / row.p[j]
         if above > 0.0 and above * row.p[j] <= faint:
-            _record_exchange(row.states, j, takers[1], min(above, 1.0) * whole, worst)
+            _record_transfer(row.states, j, takers[1], min(above, 1.0) * whole, worst)
         if row.p[j] <= faint < radius and radius - missing_mass(lower) > faint:
-            _record_exchange(row.states, j, takers[0], whole, worst)
+            _record_transfer(row.states, j, takers[0], whole, worst)
 
 
 @leaf
@@ -143,8 +143,13 @@ def _gap_term(weight: float, error: float) -> float:
 
 
 @inlined
-def _pool(
-    net: Network, same_set: Integers, log_q: Floats, scales: Floats, log_rows: Floats, out: _Pools
+def _share_rows(
+    net: Network,
+    same_set: Integers,
+    log_q: Floats,
+    scales: Floats,
+    log_rows: Floats,
+    out: _SharedRows,
 ) -> None:
     """Pairs with the same set and the same row are checked once, as the strictest of them."""
     for i in range(same_set.size):
@@ -173,7 +178,7 @@ def certify_pairs(
 
     `terms` are the cost, φ′(q), qφ″(q) and ln q, and `point` is π, ln π, ln m, q, v and ln p. Q and
     V are the policy's own, along its own rows, under cost + φ′. The residual is the largest
-    |Q − V|/(qφ″) or error of an exchange. The gap is the Lagrangian bound at v plus its rounding.
+    |Q − V|/(qφ″) or error of a transfer. The gap is the Lagrangian bound at v plus its rounding.
 
     A rescaled step has `gains`, and no v, for which V stands in. Its logarithms are the true ones.
     """
@@ -190,15 +195,15 @@ def certify_pairs(
         by_pair[3],
         by_pair[4],
     )
-    pools = _Pools(np.empty(cost.size, np.uint32), by_pair[5], by_pair[6])
+    shared = _SharedRows(np.empty(cost.size, np.uint32), by_pair[5], by_pair[6])
     for i in range(cost.size):
         scales[i] = curvature[i] * max(1.0, -log_q[i] / DEEP)
-    _pool(net, same_set, log_q, scales, log_rows, pools)
+    _share_rows(net, same_set, log_q, scales, log_rows, shared)
     worst[0], worst[1], order[0], gap = 0.0, _SMALL, -1, 0.0
     for h in range(net.layers.size - 2, -1, -1):
         for i in range(net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]):
             first, last = np.int64(net.out_start[i]), np.int64(net.out_start[i + 1])
-            if pools.leader[i] != i or first == last:
+            if shared.leader[i] != i or first == last:
                 continue
             w, log_p, next_states = last - first, log_rows[first:last], net.out_state[first:last]
             ahead = _States(work[0][:w], work[1][:w], work[2][:w], work[3][:w])
@@ -216,22 +221,22 @@ def certify_pairs(
             onward[i], sizes[i], claimed[i] = value, size, claim
             least[i] = cheapest_row(sets, i, first, next_witness, order, work[9])
             lower, radius = sets.lower[first:last], sets.radius[i] if is_ball(sets) else 0.0
-            _find_capacities(lower, sets.upper[first:last], radius, row, pools.log_q[i], worst)
-            takers = _check_plain_mass(row, pools.log_q[i], pools.scales[i], worst)
+            _find_capacities(lower, sets.upper[first:last], radius, row, shared.log_q[i], worst)
+            takers = _check_plain_mass(row, shared.log_q[i], shared.scales[i], worst)
             if takers[0] >= 0:
-                _check_faint_mass(lower, radius, row, pools.log_q[i], takers, worst)
+                _check_faint_mass(lower, radius, row, shared.log_q[i], takers, worst)
         for x in range(net.layers[h], net.layers[h + 1]):
             pairs, softness = range(net.first_pair[x], net.first_pair[x + 1]), 0.0
             for i in pairs:
-                states.values[x] += policy[i] * (cost[i] + slope[i] + onward[pools.leader[i]])
-                size = abs(cost[i]) + abs(slope[i]) + sizes[pools.leader[i]]
+                states.values[x] += policy[i] * (cost[i] + slope[i] + onward[shared.leader[i]])
+                size = abs(cost[i]) + abs(slope[i]) + sizes[shared.leader[i]]
                 states.sizes[x] += policy[i] * size
                 softness += policy[i] / curvature[i]
             states.scales[x] = max(1.0, -log_mass[x] / DEEP) / softness
             witness[x] = states.values[x] if gains.size else multipliers[x]
             witness[x] += 1e-15 * states.sizes[x]
             for i in pairs:
-                leader, gradient = pools.leader[i], cost[i] + slope[i]
+                leader, gradient = shared.leader[i], cost[i] + slope[i]
                 advantage = abs(gradient + onward[leader] - states.values[x])
                 size = abs(cost[i]) + abs(slope[i]) + sizes[leader] + states.sizes[x]
                 _record(worst, advantage / scales[i], advantage <= ROUNDING_FLOOR * size)

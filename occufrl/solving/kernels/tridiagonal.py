@@ -37,7 +37,7 @@ def factorise_step(
         for i in short_range(net.first_pair[x], net.first_pair[x + 1]):
             begin, end, softness = net.out_start[i], net.out_start[i + 1], inverse_curvature[i]
             for t in short_range(begin, end):
-                y, pull = np.int64(net.out_state[t]), softness * shares[t]
+                y, pull = int(np.int64(net.out_state[t])), softness * shares[t]
                 row[y] -= weights[i] * net.out_probability[t]
                 column[y] += pull * coupling[i] - shares[t]
                 matrix.below[np.int64(matrix.origin[y]) + x] -= pull

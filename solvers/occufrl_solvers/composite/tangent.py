@@ -154,7 +154,7 @@ class _Search:
         self.share, net = 0.0, problem.network
         if (here := self.place(np.zeros(net.n_pairs), None)) is None:
             return
-        self.share, pair = 1.0, problem.spread(np.arange(net.n_pairs)).astype(int)
+        self.share, pair = 1.0, self._geometry.spread(np.arange(net.n_pairs))
         cost = np.bincount(pair, problem.cost) / np.bincount(pair)
         spread = float(np.ptp(cost + self.gradient(here.point)))
         weight = np.median(problem.regularizer.curvature(here.point.log_coordinates(net)))

@@ -52,8 +52,8 @@ def is_sum_of_powers(problem: Problem) -> bool:
 
 def solve_by_surrogates(problem: Problem, solve: Method) -> Iterator[Answer]:
     """`solve` takes the problem with a sum of powers in the place of its regularizer."""
-    methods = {"surrogates": partial(_refit, solve=solve), "path following": follow_path}
-    return in_turn(methods, problem)
+    refit: Method = partial(_refit, solve=solve)
+    return in_turn({"surrogates": refit, "path following": follow_path}, problem)
 
 
 def _refit(problem: Problem, solve: Method) -> Iterator[Answer]:

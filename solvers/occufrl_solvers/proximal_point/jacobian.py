@@ -34,7 +34,7 @@ class Jacobian(NamedTuple):
 def empty_jacobian(net: Network) -> Jacobian:
     widest = 0
     for h in range(1, net.layers.size - 1):
-        widest = max(widest, np.int64(net.layers[h + 1]) - np.int64(net.layers[h]))
+        widest = max(widest, int(np.int64(net.layers[h + 1]) - np.int64(net.layers[h])))
     scratch = np.empty(widest, np.uint32), np.empty((3, widest)), np.empty((2, widest, _PANEL))
     return Jacobian(envelope_of_states(net), *scratch)
 
@@ -131,7 +131,7 @@ def linearise(state: State, jacobian: Jacobian) -> None:
         matrix.diagonal[net.owner[i]] += work.policy[i] * work.softness[i]
     for h in range(net.layers.size - 2):
         first = np.int64(net.layers[h + 1])
-        layer = first, np.int64(net.layers[h + 2]) - first, np.int64(0)
+        layer = first, np.int64(net.layers[h + 2]) - first, 0
         for x in range(net.layers[h], net.layers[h + 1]):
             _link_to_next_layer(state, jacobian, layer, x)
         for r in range(rows.first_row[h], rows.first_row[h + 1]):

@@ -119,7 +119,7 @@ def find_rows(net: Network, sets: RowSets, leader: Integers) -> Rows:
         for i in range(net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]):
             if leader[i] == i:
                 rows.of_pair[i], rows.leader[r] = r, i
-                _add_row(net, sets, rows, np.int64(r), numbers[3])
+                _add_row(net, sets, rows, r, numbers[3])
                 r += 1
             rows.of_pair[i] = rows.of_pair[leader[i]]
         rows.first_row[h + 1] = r

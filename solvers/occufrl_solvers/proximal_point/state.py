@@ -102,7 +102,7 @@ def _set_constants(rows: Rows, fill: Fill, flows: Flows, gains: Floats) -> None:
 def allocate(net: Network, rows: Rows, objective: Objective, gains: Floats) -> State:
     """`gains` is empty unless the step is rescaled."""
     n_rows, n_terms = rows.leader.size, objective.exponents.size
-    n_vectors = np.int64(rows.first_entry[rows.first_knapsack[n_rows]]) // WIDTH
+    n_vectors = int(rows.first_entry[rows.first_knapsack[n_rows]] // WIDTH)
     memory = np.zeros((_FIELDS * n_vectors, WIDTH))
     fill = _as_fill(memory.reshape(_FIELDS, n_vectors * WIDTH))
     vectors = _as_fill(carved(as_numbers(memory, _LANES), 0, _FIELDS, n_vectors))

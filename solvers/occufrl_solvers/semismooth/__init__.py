@@ -89,5 +89,5 @@ def solve_with_cycles(problem: Problem) -> Iterator[Answer]:
 
 def _rates(problem: Problem) -> Floats:
     assert problem.regularizer.powers is not None
-    weights = problem.regularizer.powers.coefficients[0]
-    return np.divide(1, weights, np.empty(problem.network.n_pairs))
+    weights: Floats = problem.regularizer.powers.coefficients[0]
+    return np.ones(problem.network.n_pairs) / weights
