@@ -16,7 +16,7 @@ from occufrl.numerics.roots import increasing_root
 from occufrl.polytopes import Polytope
 from occufrl.regularizers import SHANNON, Regularizer, Shannon, as_regularizer
 from occufrl.solving import Answer, Floats, Integers, Problem, Solver, Step, solve
-from occufrl_solvers.rows import entropic_rows, log_sums
+from occufrl_solvers.bregman.rows import entropic_rows, log_sums
 
 __all__ = ["project"]
 

@@ -1,4 +1,4 @@
-"""The entropic projection of transition rows on their plausible sets, in NumPy, for `bregman`."""
+"""The entropic projection of transition rows on their plausible sets, in NumPy."""
 
 import numpy as np
 
