@@ -5,6 +5,7 @@ import sys
 import typer
 
 from occufrl.cli import compare, solve, validate
+from occufrl.cli.compile import compile_kernels
 from occufrl.errors import InputError, SolverError
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
 app.command()(solve.solve)
 app.command()(validate.validate)
 app.command()(compare.compare)
+app.command("compile")(compile_kernels)
 
 
 def main() -> None:

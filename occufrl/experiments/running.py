@@ -14,6 +14,9 @@ from occufrl.storage import run_file
 from occufrl.storage.folder import Folder
 from occufrl.storage.manifest import Manifest, Task, tasks_of
 
+# Full lanes take about as long as this many runs alone, so a job gains only from fewer runs.
+_RUNS_PER_LANES = 3
+
 
 class Runner(NamedTuple):
     """Where runs are played: on a Dask `client`, in `jobs` processes, or here."""
@@ -54,16 +57,23 @@ class Runner(NamedTuple):
     def _reports(
         self, experiment: Experiment, tasks: list[Task], folder: Folder | None
     ) -> workers.Reports:
-        count = self.jobs if self.client is None else workers.dask_threads(self.client)
+        jobs = self.jobs if self.client is None else workers.dask_threads(self.client)
+        # Built-in learners do not crash a process, so they need not be kept out of this one.
+        built_in = all(isinstance(setting.maker, str) for setting in experiment.settings)
+        groups = bundles(experiment, tasks, jobs)
+        if self.client is None and built_in and 1 < jobs <= len(tasks) / _RUNS_PER_LANES:
+            together = bundles(experiment, tasks, 1)
+            groups = together if len(together) == 1 else groups
         orders = (
             [(task, folder.checkpoint(task) if folder else None) for task in bundle]
-            for bundle in bundles(experiment, tasks, count)
+            for bundle in groups
         )
-        if self.client is None and self.jobs == 1:
+        if self.client is None and jobs == 1:
             return workers.here(experiment, orders)
         parcel = workers.for_travel(experiment)
         if self.client is None:
-            return workers.in_processes(parcel, orders, self.jobs)
+            meanwhile = experiment if built_in else None
+            return workers.in_processes(parcel, orders, min(jobs, len(groups)), meanwhile)
         return workers.on_dask(parcel, orders, self.client)
 
 

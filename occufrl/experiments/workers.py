@@ -12,6 +12,7 @@ import threading
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, suppress
+from importlib import import_module
 from itertools import islice
 from typing import IO, Any
 
@@ -20,8 +21,10 @@ from occufrl.experiments.playing import Bundle, Experiment, Report, play
 from occufrl.storage.manifest import Task
 
 Reports = Generator[Report, None, None]
+Inbox = queue.Queue[tuple["_Process", Report | None]]
 
 _LAST = ("finished", "failed")
+_BROKEN = (EOFError, OSError, pickle.UnpicklingError)
 _CONNECT_SECONDS = 5
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "NUMBA")
 # Unlike multiprocessing, this does not import the user's script again. Ctrl-C is the parent's.
@@ -48,41 +51,56 @@ def here(experiment: Experiment, bundles: Iterator[Bundle]) -> Reports:
         yield from play(experiment, bundle)
 
 
-def in_processes(parcel: bytes, bundles: Iterator[Bundle], jobs: int) -> Reports:
+def in_processes(
+    parcel: bytes, bundles: Iterator[Bundle], jobs: int, meanwhile: Experiment | None
+) -> Reports:
+    """With `meanwhile`, this process plays until a worker is ready, which a short sweep saves."""
     waiting, playing = next(bundles, None), dict[_Process, list[Task]]()
-    inbox: queue.Queue[tuple[_Process, Report | None]] = queue.Queue(maxsize=jobs)
+    inbox: Inbox = queue.Queue(maxsize=jobs)
+    idle, starting = list[_Process](), set[_Process]()
+    own: Reports | None = None
     with ExitStack() as cleanup:
-        idle: list[_Process] = []
-        while waiting or playing:
-            while waiting and len(playing) < jobs:
-                if not idle:
-                    idle.append(cleanup.enter_context(closing(_Process(parcel, inbox))))
+        while waiting or playing or own:
+            if waiting and meanwhile and not own:
+                own, waiting = here(meanwhile, iter([waiting])), next(bundles, None)
+                cleanup.callback(own.close)
+            while waiting and idle:
                 process = idle.pop()
                 playing[process] = [task for task, _ in waiting]
                 process.send(waiting)
                 waiting = next(bundles, None)
-            process, report = inbox.get()
-            if process not in playing:
+            while waiting and len(playing) + len(starting) + bool(own) < jobs:
+                starting.add(cleanup.enter_context(closing(_Process(parcel, inbox))))
+            if own and inbox.empty():
+                if report := next(own, None):
+                    yield report
+                else:
+                    own = None
                 continue
-            if report is None:
+            process, report = inbox.get()
+            if process in starting:  # if it has died, its first bundle will say so
+                starting.remove(process)
+                meanwhile = None
+                idle.append(process)
+            elif process in playing and report is None:
                 error = f"its worker process ended with exit code {process.close()}"
                 yield from (Report(task, "failed", error=error) for task in playing.pop(process))
-                continue
-            if report.kind in _LAST:
-                playing[process].remove(report.task)
-            if not playing[process]:
-                del playing[process]
-                if waiting:
+            elif process in playing and report:
+                if report.kind in _LAST:
+                    playing[process].remove(report.task)
+                if not playing[process]:
+                    del playing[process]
                     idle.append(process)
-                else:
-                    process.close()
-            yield report
+                yield report
+            while idle and not waiting:
+                idle.pop().close()
 
 
 class _Process:
-    """A worker, and the thread that talks to it. It puts None in the inbox if the worker dies."""
+    """A worker, and the thread that talks to it. Its None in the inbox says that it is ready,
+    and a second one that it has died."""
 
-    def __init__(self, parcel: bytes, inbox: "queue.Queue[tuple[_Process, Report | None]]") -> None:
+    def __init__(self, parcel: bytes, inbox: Inbox) -> None:
         self._child = subprocess.Popen(
             [sys.executable, "-c", _WORKER, *map(str, sys.path)],
             stdin=subprocess.PIPE,
@@ -105,8 +123,11 @@ class _Process:
     def _talk(self, parcel: bytes) -> None:
         orders, reports = self._child.stdin, self._child.stdout
         assert orders is not None and reports is not None
-        with suppress(EOFError, OSError, pickle.UnpicklingError), orders, reports:
+        with suppress(*_BROKEN):
             _send(parcel, orders)
+            pickle.load(reports)
+        self._deliver(None)
+        with suppress(*_BROKEN), orders, reports:
             while (order := self._orders.get()) is not None:
                 _send(order, orders)
                 for _ in order:
@@ -145,6 +166,8 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     experiment = pickle.loads(orders.get())
     with suppress(BrokenPipeError):
+        import_module("occufrl_solvers.newton")  # with Numba, the slow part of starting
+        _send(None, reports)
         while True:
             for report in play(experiment, orders.get()):
                 sys.stdout.flush()

@@ -13,16 +13,21 @@ class _Status:
 
     def __init__(self) -> None:
         self.depth = self.done = self.width = 0
-        self.seconds = 0.0
+        self.seconds, self.quiet = 0.0, False
 
     def show(self, text: str) -> None:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        if watched and (text or self.width):
+        if watched and not self.quiet and (text or self.width):
             print(f"\r{text:{self.width}}", end="" if text else "\r", file=sys.stderr, flush=True)
             self.width = len(text)
 
 
 _status = _Status()
+
+
+def keep_quiet() -> None:
+    """For a process whose parent shows the progress."""
+    _status.quiet = True
 
 
 @contextmanager

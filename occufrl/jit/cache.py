@@ -69,6 +69,8 @@ class _Files(IndexDataCacheFile):  # type: ignore[misc]
 class Cache(FunctionCache):  # type: ignore[misc]
     """The compiled forms of one function, in the folder that Numba chooses for it."""
 
+    _cache_file: Any
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # Older Numbas stamp a file with its date, which each new installation changes.

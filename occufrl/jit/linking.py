@@ -102,6 +102,8 @@ class Library:
         for name, value in module.globals.items():
             if name.startswith(_ENVIRONMENT):  # `Executable.load` defines it
                 value.linkage, value.initializer = "external", None
+            elif isinstance(value, ir.Function) and value.blocks and not value.attributes:
+                value.attributes.add("alwaysinline")  # unless it becomes a unit
         self._modules.append(llvm.parse_assembly(cgutils.normalize_ir_text(str(module))))
 
     def add_linking_library(self, library: Any) -> None:
@@ -122,7 +124,7 @@ class Library:
                 self.needs.update(callee.needs)
             else:
                 module.link_in(callee._get_module_for_linking(), preserve=True)
-            self.needs.preparations.update(dict.fromkeys(callee._reload_init))
+            self.needs.preparations.update(dict.fromkeys(getattr(callee, "_reload_init", ())))
         for value in (*module.functions, *module.global_variables):
             # References are pruned by the names of the functions that count them.
             if not value.is_declaration and value.name != name and value.name[:4] != "NRT_":
@@ -139,11 +141,8 @@ def make_body(library: Library, descriptor: Any, environment: Any, path: str | N
     module = library.link(name)
     if any(value.name == descriptor.env_name for value in module.global_variables):
         needs.environments[descriptor.env_name] = environment
-    function = module.get_function(name)
-    text = str(function)
-    if descriptor.inline or text.count("\n  ") < _LARGE:
-        function.add_function_attribute("alwaysinline")
-    else:
+    text = str(module.get_function(name))
+    if not descriptor.inline and text.count("\n  ") >= _LARGE:
         unit = _unit(module, name, descriptor.qualname, path)
         assistant.offer(unit)
         needs.units[unit.symbol] = unit

@@ -21,7 +21,7 @@ _IDLE_SECONDS = 5
 _ASSISTANT = (
     "import sys, types; package = sys.modules['occufrl'] = types.ModuleType('occufrl'); "
     "package.__path__, sys.path[:] = sys.argv[1:2], sys.argv[2:]; "
-    "from occufrl.jit.machine_code import serve; serve()"
+    "from occufrl.jit.machine_code import assist; assist()"
 )
 
 
@@ -100,7 +100,7 @@ class _Assistant:
 assistant = _Assistant()
 
 
-def serve() -> None:
+def assist() -> None:
     """The assistant's life, which ends with its input."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

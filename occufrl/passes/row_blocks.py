@@ -69,7 +69,7 @@ def _cut(net: Network, first_block: Integers, first_pair: Integers, first_column
     for h in range(net.layers.size - 2):
         end = np.int64(net.first_pair[net.layers[h + 1]])
         while first_pair[b] < end:
-            first_pair[b + 1], longest = min(first_pair[b] + SIZE, end), 0
+            first_pair[b + 1], longest = min(first_pair[b] + SIZE, end), np.int64(0)
             for i in short_range(first_pair[b], first_pair[b + 1]):
                 longest = max(longest, np.int64(net.out_start[i + np.uint64(1)] - net.out_start[i]))
             first_column[b + 1], b = first_column[b] + longest, b + 1
@@ -100,16 +100,21 @@ def blocks_of(net: Network) -> Blocks:
 
 @leaf
 def _find_states(net: Network, blocks: Blocks) -> None:
-    for b in range(blocks.aligned.size):
-        start, end, differences = blocks.first_column[b], blocks.first_column[b + 1], 0
-        for own in short_range(0, SIZE):
-            i = min(blocks.first_pair[b] + np.int64(own), blocks.first_pair[b + 1] - 1)
-            t, last = np.int64(net.out_start[i]), np.int64(net.out_start[i + 1]) - 1
-            for k in short_range(start, end):
-                place = k * np.uint64(SIZE)
-                state = blocks.state[place + own] = net.out_state[np.uint64(min(t, last))]
-                differences, t = differences + (state != blocks.state[place]), t + 1
-        blocks.aligned[b] = differences == 0
+    for h in range(net.layers.size - 2):
+        width = np.int64(net.layers[h + 2]) - np.int64(net.layers[h + 1])
+        for b in range(blocks.first_block[h], blocks.first_block[h + 1]):
+            first, last = blocks.first_pair[b], blocks.first_pair[b + 1]
+            start, end, differences = blocks.first_column[b], blocks.first_column[b + 1], 0
+            # Of rows that all reach the whole next layer, only the first is read.
+            full = np.int64(net.out_start[last] - net.out_start[first]) == (last - first) * width
+            for own in short_range(0, 1 if full else SIZE):
+                i = min(first + np.int64(own), last - 1)
+                t, final = np.int64(net.out_start[i]), np.int64(net.out_start[i + 1]) - 1
+                for k in short_range(start, end):
+                    place = k * np.uint64(SIZE)
+                    state = blocks.state[place + own] = net.out_state[np.uint64(min(t, final))]
+                    differences, t = differences + (state != blocks.state[place]), t + 1
+            blocks.aligned[b] = differences == 0
 
 
 @leaf
@@ -120,9 +125,9 @@ def pack(net: Network, blocks: Blocks, entries: Floats, padding: float, out: Flo
         for k in columns_of(blocks, b)[0]:
             out[k] = padding
         for i in range(blocks.first_pair[b], blocks.first_pair[b + 1]):
-            k, own = np.uint64(blocks.first_column[b]), np.uint64(i - blocks.first_pair[b])
+            at, own = np.uint64(blocks.first_column[b]), np.uint64(i - blocks.first_pair[b])
             for t in short_range(net.out_start[i], net.out_start[i + 1]):
-                table[k, own], k = entries[t], k + np.uint64(1)
+                table[at, own], at = entries[t], at + np.uint64(1)
 
 
 @leaf
@@ -159,7 +164,7 @@ def columns_of(blocks: Blocks, b: int) -> tuple[range, bool]:
 
 
 @inlined
-def at_next_states(blocks: Blocks, aligned: bool, k: np.uint64, values: Floats) -> float:
+def at_next_states(blocks: Blocks, aligned: bool, k: int, values: Floats) -> float:
     """values(x′) for column k."""
     if aligned:
         return values[np.uint64(blocks.state[k * np.uint64(SIZE)])]  # type: ignore[no-any-return]
@@ -167,9 +172,7 @@ def at_next_states(blocks: Blocks, aligned: bool, k: np.uint64, values: Floats) 
 
 
 @inlined
-def add_to_next_states(
-    blocks: Blocks, aligned: bool, k: np.uint64, term: float, greatest: bool
-) -> None:
+def add_to_next_states(blocks: Blocks, aligned: bool, k: int, term: float, greatest: bool) -> None:
     """Add a column's terms to `inflow`, or keep the `greatest` there."""
     if aligned:
         x = np.uint64(blocks.state[k * np.uint64(SIZE)])
@@ -204,6 +207,18 @@ def read_pairs(net: Network, blocks: Blocks, h: int, by_state: Floats, by_pair: 
         sums[b], first = 0.0, np.uint64(blocks.first_pair[b])
         for i in short_range(first, blocks.first_pair[b + 1]):
             table[b, i - first] = by_state[net.owner[i]] + by_pair[i]
+
+
+@inlined
+def copy_pegs(blocks: Blocks, source: int, b: int) -> None:
+    """Guess that block b is pegged as the source is, wherever they have the same bound."""
+    start, lag = blocks.first_column[b], blocks.first_column[source] - blocks.first_column[b]
+    if blocks.first_column[source + 1] - lag == blocks.first_column[b + 1]:
+        for k in range(start, blocks.first_column[b + 1]):
+            lower, upper, peg = blocks.lower[k], blocks.upper[k], blocks.peg[k + lag]
+            # A peg at 0 would pass for right wherever the entry underflows.
+            same = (peg > 0.0) & ((peg == lower) | (peg == upper))
+            blocks.peg[k] = where(same, peg, blocks.peg[k])
 
 
 @leaf

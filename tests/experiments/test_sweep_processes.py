@@ -68,7 +68,7 @@ def test_a_stopped_command_leaves_no_worker_and_resumes(tmp_path, table, stop):
         workers = [child for child in children if "serve()" in " ".join(child.cmdline())]
         process.send_signal(stop)
         message = process.communicate(timeout=60)[1]
-    assert len(workers) == 2
+    assert workers
     wait_until(lambda: all(map(ended, children)))
     assert not (tmp_path / "regret.csv").exists()
     if stop == signal.SIGINT:
@@ -109,6 +109,21 @@ def test_lambdas_travel_and_a_dying_worker_fails_only_its_run():
     with pytest.warns(UserWarning, match="exit code 7"):
         results = oc.compare(ENV, {"dying": dying} | learners, jobs=2, **options)
     assert results.curves.equals(oc.compare(ENV, learners, **options).curves)
+
+
+def test_runs_that_fill_one_set_of_lanes_start_no_worker(monkeypatch):
+    monkeypatch.setattr("occufrl.experiments.workers._Process", None)
+    options = {"adversary": "bernoulli", "episodes": 50, "seeds": 6}
+    assert oc.compare(ENV, jobs=2, **options).curves.equals(oc.compare(ENV, **options).curves)
+
+
+def test_a_worker_that_cannot_start_fails_its_runs(monkeypatch):
+    monkeypatch.setattr("occufrl.experiments.workers._WORKER", "raise SystemExit(3)")
+    with pytest.warns(UserWarning, match="exit code 3"):
+        results = oc.compare(
+            ENV, {"own": lambda mdp: oc.FTRL(mdp, eta=1)}, episodes=5, seeds=3, jobs=2
+        )
+    assert len(results.failures) == 3
 
 
 def test_dask_gives_the_same_table_though_a_worker_is_killed(tmp_path, table):

@@ -42,6 +42,7 @@ def test_blocks_choose_the_rows_of_single_pairs(ball, successors, scale):
     def measured(log_rows):
         return Measured(*certify_triples(tuple(net), sets, cost, root.log_policy, log_rows))
 
+    assert np.isfinite(root.log_rows).all()
     assert measured(root.log_rows).residual < 1e-8
     assert measured(root.log_rows).gap < 1e-12
     if successors > 1:

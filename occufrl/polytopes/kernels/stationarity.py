@@ -6,7 +6,7 @@ import numpy as np
 
 from occufrl._inputs import Floats
 from occufrl.jit.compiling import inlined, kernel, leaf
-from occufrl.jit.lanes import any_lane, room, where
+from occufrl.jit.lanes import any_lane, negated, room, where
 from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero
 from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, Flat, Network, RowSets
@@ -25,7 +25,8 @@ from occufrl.passes.row_blocks import (
     write_pairs,
 )
 
-_NEAR = 1e-5
+# Errors of ln p below the first need no excuse, and those below the second have a short series.
+_SMALL, _NEAR = 1e-9, 1e-5
 
 
 @leaf
@@ -293,10 +294,13 @@ def _row_errors(
     for k in columns:
         row, log_row = blocks.row[k], blocks.log_row[k]
         error = where(given[k] == log_row, 0.0, given[k] - log_row)
-        own_size = size + abs(blocks.cost[k]) + at_next_states(blocks, aligned, k, state_sizes)
-        unit = 1 / _depth(max(log_q + log_row, -1e300))
-        residual = _worse(residual, error * unit)
-        unexplained = _worse_unless_rounding(unexplained, error * unit, own_size * unit)
+        if any_lane(negated(abs(error) <= where(log_q + log_row > -DEEP, _SMALL, 0.0))):
+            own_size = size + abs(blocks.cost[k]) + at_next_states(blocks, aligned, k, state_sizes)
+            unit = 1 / _depth(max(log_q + log_row, -1e300))
+            residual = _worse(residual, error * unit)
+            unexplained = _worse_unless_rounding(unexplained, error * unit, own_size * unit)
+        else:
+            residual, unexplained = max(residual, abs(error)), max(unexplained, abs(error))
         change, divergence = row * error * (1 + error / 2), row * error * error * (0.5 + _NEAR)
         far = abs(error) > _NEAR
         if any_lane(far):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.lanes import carved, tail
 from occufrl.passes.layered import repeats
-from occufrl.solving import Floats, Integers, Network
+from occufrl.solving import Floats, Network
 
 _BY_PAIR, _BY_STATE = 8, 14
 # Beyond this many transitions, a folded network's shares are worked out anew for each product.
@@ -13,29 +13,25 @@ _MOST_SHARES = 4_000_000
 
 
 class Work(NamedTuple):
-    """The arrays that the passes fill. Only the step on pairs over Ω_t uses the last four."""
+    """The arrays that the passes fill."""
 
     action_values: Floats
     policy: Floats
     log_policy: Floats
-    softness: Floats
+    softness: Floats  # the inverse curvature 1/(qφ″)
     weight: Floats  # π·softness
     flow: Floats
-    change: Floats
+    change: Floats  # dQ, and then dq
     values: Floats
-    stiffness: Floats
-    level: Floats
+    stiffness: Floats  # 1/Σ weight
+    level: Floats  # where a state's search for its v last ended
     mass: Floats
     log_mass: Floats
     inverse_mass: Floats
     value_change: Floats
     mass_change: Floats
     terms: Floats
-    share: Floats
-    rows: Floats
-    log_rows: Floats
-    row_change: Floats
-    group: Integers
+    share: Floats  # of each transition in the mass of a rare state
 
 
 class Search(NamedTuple):
@@ -78,12 +74,10 @@ def lay_out(net: Network, memory: Floats, n_terms: int) -> tuple[Work, Search]:
     state = carved(memory, small.size + pair.size, _BY_STATE, n_states)
     basis = carved(memory, small.size + pair.size + state.size, n_vectors, n_states)
     rest = tail(memory, small.size + pair.size + state.size + basis.size)
-    unused = rest[:0]
     work = Work(
         pair[0], pair[1], pair[2], pair[3], pair[4], pair[5], pair[6],
         state[0], state[1], state[2], state[3], state[4], state[5], state[6], state[7],
         rest[: 2 * n_terms], rest[2 * n_terms : 2 * n_terms + n_shares],
-        unused, unused, unused, unused,
     )  # fmt: skip
     search = Search(
         state[8], state[9], state[10], state[11], state[12], state[13], pair[7], basis, small

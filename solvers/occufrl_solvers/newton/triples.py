@@ -15,6 +15,7 @@ from occufrl.passes.row_blocks import (
     best_rows,
     blocks_of,
     columns_of,
+    copy_pegs,
     flow_in_blocks,
     over_lanes,
     pose_rows,
@@ -56,6 +57,10 @@ def sweep_triples(
         work.action_values[i] = cost[cost.size - work.policy.size + np.int64(i)]
     for h in range(last_layer, -1, -1):
         for b in range(blocks.first_block[h], blocks.first_block[min(h + 1, last_layer)]):
+            # Where layers share their counts, the next layer's pegs are a good first guess.
+            later = b + blocks.first_block[h + 1] - blocks.first_block[h]
+            if not blocks.solved[b] and later < blocks.solved.size:
+                copy_pegs(blocks, later, b)
             best = best_rows(net, sets, blocks, b, work.values)[0]
             write_pairs(blocks, b, best, work.action_values)
         softmin_layer(net, h, 1.0, u, work)
