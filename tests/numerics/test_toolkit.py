@@ -5,8 +5,10 @@ import pytest
 from scipy import sparse
 
 import occufrl as oc
+from occufrl.numerics.bounded import bounded_newton_step
 from occufrl.numerics.continuation import Continuation
 from occufrl.numerics.gmres import gmres
+from occufrl.numerics.roots import falling_root
 from occufrl.numerics.sparse_lu import sparse_lu
 
 RNG = np.random.default_rng(0)
@@ -38,3 +40,26 @@ def test_continuation_shortens_its_stages_and_gives_up_at_a_wall(barrier, finish
             stages.retreat()
     assert stages.finished == finished
     assert stages.reached == pytest.approx(min(barrier, 1), rel=0.03)
+
+
+@pytest.mark.parametrize("root", [1e-9, 3.0, 1e20])
+@pytest.mark.parametrize("start", [0.0, 1e5])
+def test_a_falling_root_is_found_at_any_scale_in_few_calls(root, start):
+    calls = []
+
+    def function(t):
+        calls.append(t)
+        return 0.0 if abs(t / root - 1) < 1e-9 else np.log(2 / (1 + (t / root) ** 2))
+
+    falling_root(function, start, 1.0)
+    assert calls[-1] == pytest.approx(root, rel=1e-9)
+    assert len(calls) < 40
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_bounded_newton_step_meets_its_conditions_of_optimality(seed):
+    rng = np.random.default_rng(seed)
+    factor, slope, lower = rng.normal(size=(4, 4)), rng.normal(size=4), -rng.random(4) / 10
+    hessian = factor @ factor.T + np.eye(4) / 100
+    step = bounded_newton_step(hessian, slope, lower, 1e-12)
+    assert np.abs(np.minimum(step - lower, hessian @ step - slope)).max() < 1e-10
