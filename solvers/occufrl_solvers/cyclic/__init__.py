@@ -11,12 +11,7 @@ from collections.abc import Iterator
 from occufrl.errors import SolverError
 from occufrl.solving import Answer, Problem
 
-__all__ = ["cyclic_obstacle", "solve_cyclic"]
-
-
-def cyclic_obstacle(problem: Problem) -> str | None:
-    """Why `solve_cyclic` cannot take a problem, budgets apart, or None."""
-    return None
+__all__ = ["solve_cyclic"]
 
 
 def solve_cyclic(problem: Problem) -> Iterator[Answer]:
