@@ -1,7 +1,7 @@
 """Following, evaluating and improving policies on a network with cycles."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,15 @@ MAX_IMPROVEMENTS = 10_000
 _MAX_RESCALINGS = 40
 # An iteration's error is its residual times the steps before a visit, which must be fewer.
 _MOST_STEPS = 1e6
+
+
+class Flow(NamedTuple):
+    """A policy and its occupancy."""
+
+    policy: Floats
+    log_policy: Floats
+    log_mass: Floats
+    occupancy: Floats
 
 
 class Graph:
@@ -112,8 +121,8 @@ class Chains:
 
         return cycles.value_drops(self.arrays, self.exits, values)
 
-    def follow(self, log_weights: Floats) -> tuple[Floats, Floats, Floats, Floats] | None:
-        """π in proportion to the weights, ln π, ln m and q, or None if q is not finite."""
+    def follow(self, log_weights: Floats) -> Flow | None:
+        """The flow of the policy in proportion to the weights, or None if it is not finite."""
         from occufrl.passes import cycles
 
         net = self.network
@@ -123,7 +132,7 @@ class Chains:
         if (log_mass := self.log_masses(log_policy, None if is_policy else log_sums)) is None:
             return None
         finite = cycles.fill_occupancy(net.owner, log_policy, log_mass, q := np.empty(net.n_pairs))
-        return (policy, log_policy, log_mass, q) if finite else None
+        return Flow(policy, log_policy, log_mass, q) if finite else None
 
     def log_masses(self, log_policy: Floats, guess: Floats | None = None) -> Floats | None:
         """ln Σ_a q(x,a), exact however small, or None if the policy circles for ever.

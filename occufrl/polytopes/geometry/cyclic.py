@@ -10,6 +10,7 @@ from occufrl._inputs import Floats
 from occufrl.errors import SolverError
 from occufrl.models.balances import Circulation
 from occufrl.models.stationary import StationaryMDP
+from occufrl.polytopes import kernels
 from occufrl.polytopes.geometry.base import Domain, Geometry
 from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point, vector
 from occufrl.polytopes.geometry.unbounded import has_no_minimum
@@ -21,6 +22,8 @@ _AT_BOUND = 1e-6
 _LONGEST = 1e100
 # Below this residual, the gap that comes with it is as good as any other bound.
 _CLOSE = 1e-5
+# Nor is another bound sought on a Euclidean step's gap below this.
+_SMALL_GAP = 1e-7
 
 
 class Cyclic(Geometry):
@@ -112,6 +115,12 @@ class Cyclic(Geometry):
             return found._replace(gap=math.inf)
         if found.residual is not None and found.residual < _CLOSE:
             return found
+        if regularizer.powers is not None and regularizer.powers.exponents.tolist() == [1]:
+            # Without the bound on the length, or the total, the minimum can only be lower.
+            values = vector("multipliers", answer.multipliers, self.network.n_states)
+            given = regularizer.powers.coefficients[0], found.point.occupancy, values
+            if (gap := kernels.quadratic_gap(self.chains.arrays, cost, *given)) <= _SMALL_GAP:
+                return found._replace(gap=gap)
         return self.bound_gap(found, cost, regularizer, answer, self.log_coordinates(found.point))
 
     def dual_slopes(self, cost: Floats, answer: Answer) -> Floats | None:

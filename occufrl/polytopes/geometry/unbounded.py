@@ -15,8 +15,7 @@ def has_no_minimum(chains: Chains, cost: Floats, psi: Regularizer) -> bool:
     It is False for a regularizer whose growth is not known.
     """
     if isinstance(psi, Coupled):
-        start = np.where(np.bincount(chains.way_out, minlength=len(cost)), 0.0, -np.inf)
-        return psi.causal_alone and not soft_plan(chains, cost, psi.causal, start, may_circle=True)
+        return psi.causal_alone and not soft_plan(chains, cost, psi.causal, may_circle=True)
     if psi.powers is None or psi.powers.exponents.max() >= 0:
         return False
     # Here φ′ rises to 0 from below, so a cycle that costs nothing gains already.

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from occufrl.errors import SolverError
 from occufrl.models.soft_planning import soft_plan
 from occufrl.numerics.roots import falling_root
@@ -25,12 +23,8 @@ def soft_policy_iteration(problem: Problem) -> Iterator[Answer]:
 
     def overrun(price: float) -> float:
         """1 − limit/Σq, which is nearly linear in the price where Σq has its pole."""
-        cost = problem.cost + price
-        if (greedy := chains.plan(cost)) is None:
-            return 1.0
-        with np.errstate(divide="ignore"):
-            start = np.log(greedy[1])
-        if (plan := soft_plan(chains, cost, psi.causal, start, may_circle=bool(limit))) is None:
+        plan = soft_plan(chains, problem.cost + price, psi.causal, may_circle=bool(limit))
+        if plan is None:
             return 1.0
         answers.append(Answer(*plan, method="soft policy iteration"))
         share = 1 - limit / geometry.follow(answers[-1]).occupancy.sum() if limit else 0.0

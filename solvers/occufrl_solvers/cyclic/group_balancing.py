@@ -37,15 +37,15 @@ class Iterate(NamedTuple):
 
 
 class _Place:
-    """An iterate and its errors, for a target that is still short of the true one."""
+    """An iterate and its errors, at a point of the path. `cost` has λ + Pv − v added."""
 
-    def __init__(self, path: "Path", here: Iterate, cost: Floats, pending: Floats) -> None:
-        self.here, self.cost, log_q = here, cost, here.log_q  # the cost has λ + Pv − v added
-        self.pending = pending  # the part of the cost that has not been taken in
+    def __init__(self, path: "Path", here: Iterate, cost: Floats, progress: float) -> None:
+        self.here, self.cost, self.progress, log_q = here, cost, progress, here.log_q
+        self.pending = math.exp(-progress) * path.change  # what the cost has yet to take in
         self.balances = Balances(path.graph, log_q)
         self.imbalances, depths, self.shares = self.balances.measure(log_q)
         self.curvature = path.psi.curvature(log_q)
-        self.advantages = cost - pending + path.psi.slope(log_q)
+        self.advantages = cost + path.psi.slope(log_q)
         self.depths = np.maximum(1.0, log_q * (-1 / DEEP))
         self.log_total = log_q.max() + np.log(np.exp(log_q - log_q.max()).sum())
         self.overrun = self.log_total - path.log_limit
@@ -74,12 +74,13 @@ class _Directions:
         if not np.isfinite(self._growths).all():
             raise SolverError("its linearised equations are singular to rounding")
 
-    def step(self, length: float, share: float) -> tuple[_Place, float]:
-        """Take this length of the correction and this share of what is pending.
+    def step(self, length: float, pace: float) -> tuple[_Place, float]:
+        """Take this length of the correction, and the share 1 − e^−pace of what is pending.
 
         Returns the place reached, and the largest change of ln q.
         """
         path, place, (log_q, values, price) = self._path, self._place, self._place.here
+        share, progress = -math.expm1(-pace), place.progress + pace
         overrun = place.overrun + length * self._growths[0] + share * self._growths[1]
         if path.average or price > 0 or place.overrun > 0:
             overrun -= (1 - length) * place.overrun
@@ -96,8 +97,11 @@ class _Directions:
         here = Iterate(log_q + move, values, price + rise)
         farthest = float(np.abs(move / place.depths).max())
         # Near the end only the changes of v enter, so that its size adds no rounding.
-        cost = place.cost + rise - weights @ self._drops if farthest < 1e-3 else path.reduced(here)
-        return _Place(path, here, cost, (1 - share) * place.pending), farthest
+        if farthest < 1e-3 and not pace:
+            cost = place.cost + rise - weights @ self._drops
+        else:
+            cost = path.reduced(here, progress)
+        return _Place(path, here, cost, progress), farthest
 
 
 class Path:
@@ -107,11 +111,19 @@ class Path:
         self._geometry, self._cost, self.psi, self.steps = geometry, cost, psi, 0
         self.graph, self.average = geometry.circulation, geometry.mdp.average
         self.log_limit = 0.0 if self.average else math.log(geometry.mdp.max_length or math.inf)
+        self._first, self.change = cost, cost  # the path's first cost, and its whole change
         self._pace: float | None = None
 
-    def reduced(self, here: Iterate) -> Floats:
-        """cost + λ + Pv − v."""
-        return self._cost + here.price - self._geometry.chains.value_drops(here.values)
+    def reduced(self, here: Iterate, progress: float) -> Floats:
+        """cost + λ + Pv − v, when the share e^−progress of the change is left.
+
+        It is taken from the nearer end of the path, since either end may be huge.
+        """
+        if progress < 1:
+            cost = self._first - math.expm1(-progress) * self.change
+        else:
+            cost = self._cost - math.exp(-progress) * self.change
+        return cost + here.price - self._geometry.chains.value_drops(here.values)
 
     def follow(self, start: Iterate) -> Iterate | None:
         """The step, to rounding, from a start whose q is an occupancy, or None."""
@@ -145,7 +157,7 @@ class Path:
     ) -> tuple[_Place, float] | None:
         """The step with the largest share of the pending cost that stays within the radius.
 
-        The search is on the pace, −ln(1 − share), and begins near the last one.
+        The search begins near the last pace, or with the whole if the path has turned straight.
         """
         if not place.pending.any():
             return None
@@ -153,17 +165,20 @@ class Path:
         first = min(1.0, 8 / reach) if self._pace is None else min(3 * self._pace, 2.0)
         # While the errors are large, it is better to correct them than to creep on.
         shortest = (0.05 if place.worst > radius / 20 else 1e-6) / reach
-        whole = [math.inf] if self._pace is None or self._pace >= 0.5 or reach < 1 else []
+        straight = self._pace is None or self._pace >= 0.5 or place.worst < radius / 100
+        whole = [math.inf] if straight or reach < 1 else []
         for pace in chain(whole, step_lengths(first, shortest=shortest)):
-            if (found := directions.step(1.0, -math.expm1(-pace)))[0].worst <= radius:
+            if (found := directions.step(1.0, pace))[0].worst <= radius:
                 self._pace = pace
                 return found
         return None
 
     def _anchored(self, here: Iterate) -> _Place:
-        """The place at which all that keeps an occupancy from being the step is pending."""
-        cost = self.reduced(here)
-        return _Place(self, here, cost, cost + self.psi.slope(here.log_q))
+        """Begin the path at the cost for which this occupancy is the step."""
+        slope = self.psi.slope(here.log_q)
+        self._first = self._geometry.chains.value_drops(here.values) - here.price - slope
+        self.change, self._pace = self._cost - self._first, None
+        return _Place(self, here, -slope, 0.0)
 
 
 def _correct(place: _Place, directions: _Directions) -> tuple[_Place, float] | None:

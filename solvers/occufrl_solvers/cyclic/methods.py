@@ -49,9 +49,9 @@ class Search:
             return
         if chains.least_exit < _OPEN:
             own = chains.follow(found.log_q)
-            if own is None or own[3].sum() > (limit or math.inf):
+            if own is None or own.occupancy.sum() > (limit or math.inf):
                 return
-            log_q = own[2].take(net.owner) + own[1]
+            log_q = own.log_mass.take(net.owner) + own.log_policy
             if (error := np.abs(log_q - found.log_q).max()) > tolerance / 2:
                 self.near = Iterate(log_q, found.values) if error < 1 else near
                 return
@@ -59,7 +59,7 @@ class Search:
         yield found
 
     def balance_groups(self) -> Iterator[Iterate]:
-        """From the nearest occupancy, and then from one that is far from every face."""
+        """From the nearest occupancy known, and at last from one that is far from every face."""
         cost, psi = self.problem.cost, self.problem.regularizer
         for start in (lambda: self.near, self._centre) if psi.steep else ():
             if (here := start()) and (found := self._follow(cost, psi, here)):
