@@ -23,15 +23,17 @@ class SoftPlan(NamedTuple):
 
 
 def soft_plan(
-    chains: Chains, cost: Floats, temperatures: Floats, *, may_circle: bool
+    chains: Chains, cost: Floats, temperatures: Floats, start: Floats | None = None, *, may_circle: bool
 ) -> SoftPlan | None:
-    """From the greedy policy. None if the values fall without a limit."""
+    """From ln π = `start`, or else the greedy policy. None if the values fall without a limit."""
     from occufrl.passes.cycles import normalise
 
-    if (greedy := chains.plan(cost)) is None:
-        return None
-    net, policy = chains.network, greedy[1]
-    temperature, log_policy = temperatures.take(net.owner), np.where(policy, 0.0, -np.inf)
+    if start is None:
+        if (greedy := chains.plan(cost)) is None:
+            return None
+        start = np.where(greedy[1], 0.0, -np.inf)
+    net, log_policy = chains.network, start
+    temperature, policy = temperatures.take(net.owner), np.exp(start)
     values, cost = np.zeros(net.n_states), cost.copy()
     for rounds in range(1, _MAX_ROUNDS):
         loss = cost + temperature * np.where(policy > 0, log_policy, 0.0)

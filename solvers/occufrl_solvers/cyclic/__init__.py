@@ -2,6 +2,7 @@
 
 - `krylov` balances each state, and is compiled whole. It answers ordinary and warm steps.
 - `group_balancing` follows a path to any step, and stays accurate where a group is nearly closed.
+- `nested` comes close to a cold Shannon step of a large cost, by soft policy iteration.
 - `methods` lists the attempts, and `starts` has their first iterates.
 - `causal` is soft policy iteration, for causal entropy alone.
 """

@@ -135,8 +135,8 @@ class Path:
 
     def _follow(self, start: Iterate) -> Iterate | None:
         place, radius = self._anchored(start), _RADIUS
-        # A front can cross a chain of states one by one.
-        for _ in range(_MAX_STEPS + len(start.values)):
+        # Each state's action can switch several times along the path.
+        for _ in range(_MAX_STEPS + 10 * len(start.values)):
             directions, self.steps = _Directions(self, place), self.steps + 1
             found = self._advance(place, directions, radius) or _correct(place, directions)
             if found is None:

@@ -20,7 +20,7 @@ from occufrl.numerics.substochastic import Pattern, factor, solve
 from occufrl.passes.forms import DEEP, Flat
 from occufrl.solving import Floats, Network
 
-_MAX_STEPS, _MOST_BASIS = 30, 60
+_MAX_STEPS, _MOST_STALLED, _MOST_BASIS = 30, 7, 60
 # The most that a step raises any ln q, and how far they move before the Laplacian is refactored.
 _MOST_RISE, _MOST_DRIFT = 4.0, 2.0
 _LEAST_FLOW = 1e-250
@@ -179,7 +179,8 @@ def balance_states(
             weights[k, i] = coefficients[k, min(i, coefficients.shape[1] - 1)]
     # Average reward leaves the level of v free, so that level stands for the price of a step.
     share = 0.0 if starts else 1 / n if pattern.rank.size else 1.0
-    before = drift = math.inf
+    before = drift = best = math.inf
+    stalled = 0
 
     for step in range(_MAX_STEPS):
         worst = _linearise(exponents, weights, cost, log_q, w)
@@ -194,6 +195,9 @@ def balance_states(
         gain, before = worst / before, worst
         if worst <= target or (worst < 1e-11 and gain > 0.5) or not worst < math.inf:
             return worst < math.inf, step
+        best, stalled = min(best, worst), 0 if worst < 0.8 * best else stalled + 1
+        if stalled > _MOST_STALLED:
+            return False, step
         if drift > _MOST_DRIFT or not pattern.rank.size:
             drift = 0.0
             fill(spare[0], 0.0)

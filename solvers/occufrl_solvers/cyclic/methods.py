@@ -9,7 +9,7 @@ from occufrl.numerics.continuation import Continuation
 from occufrl.polytopes.geometry.cyclic import Cyclic
 from occufrl.regularizers import SHANNON, LogBarrier, Regularizer
 from occufrl.solving import Floats, Problem
-from occufrl_solvers.cyclic import starts
+from occufrl_solvers.cyclic import nested, starts
 from occufrl_solvers.cyclic.group_balancing import Iterate, Path
 from occufrl_solvers.cyclic.krylov import balance_states
 
@@ -17,6 +17,7 @@ from occufrl_solvers.cyclic.krylov import balance_states
 _OPEN = 5e-4
 # Where ln q is below this, a power's Newton steps would take too long to raise it.
 _RARE = -20.0
+_LARGE = 50.0  # a range of the cost, from which a path from the centre is long
 _LEAST_BARRIER = 1e-11  # its weight times the number of pairs, which bounds the gap
 
 
@@ -57,6 +58,17 @@ class Search:
                 return
         self.near = found
         yield found
+
+    def nested_newton(self) -> Iterator[Iterate]:
+        """For Shannon with a large cost and no warm start. Balancing groups finishes it."""
+        cost, psi = self.problem.cost, self.problem.regularizer
+        if psi != SHANNON or self.near or self.geometry.mdp.average or np.ptp(cost) < _LARGE:
+            return
+        with np.errstate(all="ignore"):
+            start, steps = nested.approach(self.geometry, cost)
+        self.steps += steps
+        if start and (found := self._follow(cost, psi, start)):
+            yield found
 
     def balance_groups(self) -> Iterator[Iterate]:
         """From the nearest occupancy known, and at last from one that is far from every face."""
@@ -100,6 +112,7 @@ class Search:
 
 METHODS: dict[str, Callable[[Search], Iterator[Iterate]]] = {
     "newton-krylov": Search.newton_krylov,
+    "nested newton": Search.nested_newton,
     "group balancing": Search.balance_groups,
     "vanishing log barrier": Search.log_barrier,
 }
