@@ -147,7 +147,7 @@ class Path:
                 if radius < _LEAST_RADIUS:
                     return None
                 continue
-            place, farthest = found
+            (place, farthest), radius = found, min(1.05 * radius, _RADIUS)
             if max(farthest, place.worst) < _LAST_MOVE and not place.pending.any():
                 return place.here
         return None
