@@ -14,46 +14,14 @@ from functools import partial
 import cvxpy as cp
 import gymnasium as gym
 import numpy as np
-from scipy import sparse
 
 import occufrl as oc
 from baseline import resolve
+from cyclic_instances import garnet, grid, river
 from timing import median_seconds
 
 REGULARIZERS = {"Shannon": oc.Shannon(), "Tsallis": oc.Tsallis(0.5), "log barrier": oc.LogBarrier()}
 CONIC = ("clarabel", "ecos", "scs")
-
-
-def from_successors(targets, chances, initial):
-    """(T, initial) from the successors and their probabilities, of shape (S, A, k)."""
-    states, actions, k = targets.shape
-    rows = np.repeat(np.arange(states * actions), k)
-    entries = np.broadcast_to(chances, targets.shape).ravel(), (rows, targets.ravel())
-    return sparse.csr_array(entries, (states * actions, states)), initial
-
-
-def garnet(states):
-    """Four actions, each with five successors anywhere."""
-    rng = np.random.default_rng(states)
-    chances = rng.dirichlet(np.ones(5), (states, 4))
-    return from_successors(rng.integers(states, size=chances.shape), chances, np.eye(1, states)[0])
-
-
-def grid(states):
-    """A square on which a move slips to either side with probability 0.1."""
-    side = round(states**0.5)
-    cells = np.stack(np.divmod(np.arange(side * side), side), axis=1)
-    moves = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])[(np.arange(4)[:, None] + [0, 1, 3]) % 4]
-    targets = (cells[:, None, None] + moves).clip(0, side - 1) @ [side, 1]
-    return from_successors(targets, [0.8, 0.1, 0.1], np.eye(1, side * side)[0])
-
-
-def river(states):
-    """RiverSwim, with its losses."""
-    targets = (np.arange(states)[:, None, None] + [[-1, -1, -1], [-1, 0, 1]]).clip(0, states - 1)
-    losses = np.ones((states, 2))
-    losses[0, 0], losses[-1, 1] = 0.995, 0.0
-    return *from_successors(targets, [0.05, 0.6, 0.35], np.eye(1, states)[0]), losses
 
 
 def toy_text(name):
@@ -107,13 +75,13 @@ def by_cvxpy(polytope, step):
     return best
 
 
-def speed(sizes=(30, 100, 300, 1000, 5000)):
+def speed(sizes=(30, 100, 300, 1000, 5000), endings=({"discount": 0.9}, {"discount": 0.99})):
     """No step has a warm start. A model's first step also finds its order of elimination."""
     ratios = []
-    cases = itertools.product((garnet, grid), sizes, (0.9, 0.99), ("Shannon", "Tsallis"))
-    for family, size, discount, name in cases:
+    cases = itertools.product((garnet, grid), sizes, endings, ("Shannon", "Tsallis"))
+    for family, size, ending, name in cases:
         arrays = family(size)
-        models = [oc.StationaryMDP(*arrays, discount=discount) for _ in range(4)]
+        models = [oc.StationaryMDP(*arrays, **ending) for _ in range(4)]
         polytopes = [oc.OccupancyPolytope(model) for model in models]
         losses = np.random.default_rng(0).random(models[0].layout.shape)
         step = {"losses": losses, "eta": 1.0, "regularizer": REGULARIZERS[name]}
@@ -121,19 +89,19 @@ def speed(sizes=(30, 100, 300, 1000, 5000)):
         theirs = by_cvxpy(polytopes[0], step)
         ratios.append((theirs / later, theirs / first))
         print(
-            f"{family.__name__:7}{size:6} discount {discount:<5}{name:8} {later * 1e3:8.2f} ms "
+            f"{family.__name__:7}{size:6} {models[0]._ending():15}{name:8} {later * 1e3:8.2f} ms "
             f"(first {first * 1e3:8.2f}), cvxpy {theirs * 1e3:8.1f} ms, {theirs / later:6.1f}x",
             flush=True,
         )
     later, first = np.exp(np.log(ratios).mean(axis=0))
-    print(f"geometric mean {later:.1f}x (target 10x), and {first:.1f}x on a model's first step")
+    print(f"geometric mean {later:.1f}x, worst {min(ratios)[0]:.1f}x; first steps {first:.1f}x")
 
 
 def hard(solvers=("newton", *CONIC)):
     """Newton is held to its residual. The conic solvers, on the log barrier, only to their gap."""
     solved = {}
     for (label, kernel, initial, losses), discount in itertools.product(
-        hard_models(), (0.9, 0.99, 0.999)
+        hard_models(), (0.9, 0.99, 0.999, 0.9999)
     ):
         polytope = oc.OccupancyPolytope(oc.StationaryMDP(kernel, initial, discount=discount))
         for eta, name, solver in itertools.product((1, 30, 1e3), REGULARIZERS, solvers):

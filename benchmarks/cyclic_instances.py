@@ -40,7 +40,7 @@ def river(states):
     return *from_successors(targets, [0.05, 0.6, 0.35]), losses
 
 
-def roads(nodes, seed=0):
+def roads(nodes, seed=0, **bound):
     """(model, losses): a planar town with dead ends, one-way streets and parallel edges.
 
     Lengths span three orders of magnitude, and one street in twenty has the length 0.
@@ -65,7 +65,7 @@ def roads(nodes, seed=0):
     start, goal = np.argsort(places.sum(axis=1))[[0, -1]].tolist()
     kernel = sparse.csr_array(entries, (losses.size, nodes))
     return oc.StationaryMDP(
-        kernel, np.eye(1, nodes, start)[0], goal=goal, available=available
+        kernel, np.eye(1, nodes, start)[0], goal=goal, available=available, **bound
     ), losses
 
 

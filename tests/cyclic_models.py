@@ -1,5 +1,9 @@
 """Models with cycles, each with its losses. The keywords say what ends an episode."""
 
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 
 import occufrl as oc
@@ -32,3 +36,9 @@ def grid(side, slip, **ending):
     kernel = (1 - slip) * exact + slip * exact.mean(axis=1, keepdims=True)
     losses = np.random.default_rng(side).random((states, 4))
     return oc.StationaryMDP(kernel, np.eye(states)[0], **ending), losses
+
+
+def hard_instances():
+    """The module of the benchmarks' road networks and random steps."""
+    path = Path(__file__).parents[1] / "benchmarks" / "cyclic_instances.py"
+    return SimpleNamespace(**runpy.run_path(str(path)))

@@ -23,7 +23,12 @@ class SoftPlan(NamedTuple):
 
 
 def soft_plan(
-    chains: Chains, cost: Floats, temperatures: Floats, start: Floats | None = None, *, may_circle: bool
+    chains: Chains,
+    cost: Floats,
+    temperatures: Floats,
+    start: Floats | None = None,
+    *,
+    may_circle: bool,
 ) -> SoftPlan | None:
     """From ln π = `start`, or else the greedy policy. None if the values fall without a limit."""
     from occufrl.passes.cycles import normalise

@@ -1,5 +1,7 @@
 """A bound on the length that the user did not set changes no plan and no comparator."""
 
+import warnings
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -37,3 +39,29 @@ def test_a_cycle_that_pays_is_bounded_by_a_budget_or_a_given_bound_alone():
         patient().minimize(losses)
     assert patient().minimize(losses, constraints=[idling]).value == pytest.approx(-500)
     assert patient(max_length=10).minimize(losses).value == pytest.approx(-8)
+
+
+def test_one_warning_names_a_default_bound_that_binds_a_step():
+    with pytest.warns(UserWarning, match="held to the default max_length of 10 ") as caught:
+        step = oc.solve(patient(), LOSSES, eta=1000)
+    assert len(caught) == 1
+    assert step.occupancy.sum() == pytest.approx(10)
+    with warnings.catch_warnings(action="error"):
+        oc.solve(patient(max_length=10), LOSSES, eta=1000)
+        oc.solve(patient(), LOSSES, eta=1)
+
+
+@pytest.mark.parametrize(
+    ("regularizer", "finite", "endless"),
+    [
+        (oc.CausalEntropy(), [0.7, 0, 0.7], [0.69, 0, 0.69]),
+        ("log-barrier", [1, 1, 0.01], [1, 1, 0]),
+    ],
+)
+def test_the_warning_says_when_there_is_no_answer_without_the_bound(regularizer, finite, endless):
+    """Two loops and a way out. With causal entropy, the loops gain ln 2 a step."""
+    polytope = oc.OccupancyPolytope(oc.StationaryMDP(np.eye(2)[[[0, 1, 0]] * 2], [1, 0], goal=1))
+    for losses, words in ((finite, "is held to"), (endless, "no finite answer without")):
+        with pytest.warns(UserWarning, match=f"{words} the default max_length") as caught:
+            oc.solve(polytope, [losses, [0, 0, 0]], eta=1, regularizer=regularizer)
+        assert len(caught) == 1

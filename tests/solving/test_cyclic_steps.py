@@ -128,7 +128,7 @@ def ring(states, discount):
 def test_each_method_solves_an_ordinary_step(model, regularizer, monkeypatch):
     mdp, losses = model(30, discount=0.95)
     polytope, steps = oc.OccupancyPolytope(mdp), []
-    for name, method in list(methods.METHODS.items())[:2]:
+    for name, method in [(n, methods.METHODS[n]) for n in ("newton-krylov", "group balancing")]:
         monkeypatch.setattr(methods, "METHODS", {name: method})
         cold = oc.solve(polytope, losses, eta=1.0, regularizer=regularizer)
         steps.append(oc.solve(polytope, losses, eta=1.1, regularizer=regularizer, warm_start=cold))
