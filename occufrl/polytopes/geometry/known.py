@@ -5,18 +5,28 @@ import math
 import numpy as np
 
 from occufrl._inputs import Floats
+from occufrl.jit.ahead import compile_elsewhere
 from occufrl.passes.forms import Measured
 from occufrl.polytopes import kernels
-from occufrl.polytopes.geometry.base import Geometry
-from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
+from occufrl.polytopes.geometry.base import Domain, Geometry
+from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point, vector
 from occufrl.polytopes.geometry.rescaling import rescaled
-from occufrl.regularizers import Powers, Regularizer
+from occufrl.regularizers import SHANNON, Powers, Regularizer
 
 
 class Known(Geometry):
     """The kernel is given, so a policy alone fixes the point."""
 
     name = "known"
+
+    def __init__(self, polytope: Domain) -> None:
+        super().__init__(polytope)
+        compile_elsewhere(kernels.certify_powers, self._example)
+
+    def _example(self) -> tuple[object, ...]:
+        """Arguments of the types that the certificate's kernel takes."""
+        assert SHANNON.powers is not None
+        return tuple(self.folded), NOTHING, *SHANNON.powers, NOTHING
 
     def follow(self, answer: Answer) -> Point:
         log_weights = vector("log_policy", answer.log_policy, self.folded.n_pairs)
