@@ -27,9 +27,9 @@ def compile_elsewhere(kernel: Any, example: Callable[[], tuple[Any, ...]]) -> No
     from numba import typeof
 
     from occufrl.jit.cache import Cache
-    from occufrl.jit.machine_code import cores
+    from occufrl.jit.machine_code import can_start_helpers
 
-    if not isinstance(getattr(kernel, "_cache", None), Cache) or cores() < 2 or not sys.executable:
+    if not isinstance(getattr(kernel, "_cache", None), Cache) or not can_start_helpers():
         return
     kinds = tuple(map(typeof, example()))
     if kernel.is_compiled(kinds):

@@ -39,10 +39,9 @@ def source_digest() -> str:
     for name, text in sources.items():
         if name.startswith("occufrl.jit") or b"occufrl.jit.compiling" in text:
             watched |= {name, *map(bytes.decode, _IMPORT.findall(text))}
-    from occufrl import __version__
-
+    version: str = sys.modules["occufrl"].__version__
     texts = [sources.get(name, b"") for name in sorted(watched)]
-    return hashlib.sha256(b"\0".join([__version__.encode(), *texts])).hexdigest()
+    return hashlib.sha256(b"\0".join([version.encode(), *texts])).hexdigest()
 
 
 class _Files(IndexDataCacheFile):  # type: ignore[misc]

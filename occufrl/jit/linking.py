@@ -13,9 +13,11 @@ import re
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm  # type: ignore[import-untyped]
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, config
 from numba.core.environment import Environment
+from numba.core.pythonapi import PythonAPI
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
@@ -23,7 +25,7 @@ from occufrl.jit.machine_code import Unit, assistant, target_machine
 
 # From this many instructions on, a call costs little beside the function's work.
 _LARGE = 150
-_ENVIRONMENT = "_ZN08NumbaEnv"
+_ENVIRONMENT, _NDARRAY = "_ZN08NumbaEnv", "occufrl_ndarray"
 _loaded: set[str] = set()
 _environments: dict[str, tuple[Any, ctypes.c_void_p]] = {}
 
@@ -71,6 +73,7 @@ class Executable(NamedTuple):
 
     def load(self) -> int:
         """Put it into this process, and return its address."""
+        llvm.add_symbol(_NDARRAY, id(np.ndarray))
         for prepare in self.preparations:
             prepare()
         for name, environment in self.environments.items():
@@ -136,6 +139,18 @@ class Library:
         return module
 
 
+class _Python(PythonAPI):  # type: ignore[misc]
+    """Numba calls Python to unpickle the class of each array that it returns. This links to it."""
+
+    def serialize_object(self, value: object) -> Any:
+        return value if value is np.ndarray else super().serialize_object(value)
+
+    def unserialize(self, stored: Any) -> Any:
+        if stored is not np.ndarray:
+            return super().unserialize(stored)
+        return self.context.get_c_value(self.builder, self.pyobj.pointee, _NDARRAY)
+
+
 def make_body(library: Library, descriptor: Any, environment: Any, path: str | None) -> Body:
     name, needs = descriptor.mangled_name, library.needs
     module = library.link(name)
@@ -159,6 +174,7 @@ def make_executable(body: Body, *, for_python: bool) -> Executable:
         environment = Environment.from_fndesc(descriptor)
         library.needs.environments[descriptor.env_name] = environment
         context = cpu_target.target_context.subtarget(enable_nrt=True)
+        context.get_python_api = functools.partial(_Python, context)
         with context.push_code_library(library):
             context.create_cpython_wrapper(library, descriptor, environment, None)
         library.add_linking_library(body)

@@ -66,6 +66,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def can_start_helpers() -> bool:
+    """Whether there is a second core, and a Python to start. A frozen program has none."""
+    return cores() > 1 and bool(sys.executable) and not getattr(sys, "frozen", False)
+
+
 class _Assistant:
     """A process that compiles units ahead of their use, and ends when none has come for a while.
 
@@ -77,7 +82,7 @@ class _Assistant:
         self._feeder = threading.Thread()
 
     def offer(self, unit: Unit) -> None:
-        if unit.path is not None and sys.executable and cores() > 1:
+        if unit.path is not None and can_start_helpers():
             self._units.put(unit)
             if not self._feeder.is_alive():
                 self._feeder = threading.Thread(target=self._feed, daemon=True)
