@@ -19,11 +19,6 @@ def decoy(losses, episodes):
     return Bernoulli(Switching([first, losses], after=episodes // 20))
 
 
-def flat_decoy(losses, episodes):
-    """The same, where those two lose 0.1 afterwards and all others lose 0.5."""
-    return decoy(np.where(losses.argsort(axis=1).argsort(axis=1) < 2, 0.1, 0.5), episodes)
-
-
 def shares(source, adversary, seeds):
     """Each learner's regret over uniform's. Every seed has its own model."""
     found = []
@@ -43,7 +38,6 @@ def regret():
         ("low-rank", "low-rank", None),
         ("feature-lock", "feature-lock", None),
         ("low-rank, decoy", "low-rank", decoy),
-        ("low-rank, flat decoy", "low-rank", flat_decoy),
     ):
         print_row([name, *shares(source, adversary, range(8))])
 
@@ -68,11 +62,10 @@ def rival():
 
 
 def cartpole():
-    print_header("CartPole-v1: mean return", "Seed", "Episodes 1–100", "Episodes 901–1,000")
-    for seed in range(2):
-        learner = oc.make_learner("linear-po", oc.bridge.features("CartPole-v1", seed=seed))
-        returns = oc.bridge.play(learner, "CartPole-v1", episodes=1000, seed=seed)
-        print_row([seed, returns[:100].mean(), returns[-100:].mean()])
+    print_header("CartPole-v1: mean return", "Episodes 1–100", "Episodes 901–1,000", "All")
+    learner = oc.make_learner("linear-po", oc.bridge.features("CartPole-v1"))
+    returns = oc.bridge.play(learner, "CartPole-v1", episodes=1000)
+    print_row([returns[:100].mean(), returns[-100:].mean(), returns.mean()])
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def policies(learner, named=lambda x: x):
 
 @pytest.mark.parametrize("pooled", [False, True])
 def test_lsvi_ucb_has_the_values_of_regression_on_the_whole_history(pooled):
-    learner = oc.make_learner("lsvi-ucb", oc.Features(TABLE, horizon=3), pooled=pooled, bonus=0.2)
+    learner = oc.make_learner("lsvi-ucb", oc.Features(TABLE, horizon=3), pooled=pooled, bonus=0.4)
     history, following = feed(learner, 30), None
     for h in (2, 1, 0):
         steps = [(x, a, loss, k) for x, a, loss in history for k in (range(3) if pooled else [h])]

@@ -18,7 +18,7 @@ def linear_policy_optimization(
     *,
     features: Any = None,
     pooled: bool | None = None,
-    bonus: float = 0.25,
+    bonus: float = 1.0,
     landmarks: int | None = None,
 ) -> LinearLearner:
     """A softmax of least-squares estimates and a bonus, after Luo, Wei and Lee (2021)."""
@@ -32,7 +32,7 @@ def least_squares_value_iteration(
     *,
     features: Any = None,
     pooled: bool | None = None,
-    bonus: float = 0.5,
+    bonus: float = 1.0,
     landmarks: int | None = None,
 ) -> LinearLearner:
     """Greedy on optimistic least-squares values (Jin, Yang, Wang and Jordan, 2020)."""

@@ -10,7 +10,7 @@ from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.errors import InputError
 from occufrl.learners.base import Learner, State, nested, part_of
 from occufrl.learners.linear.fits import RidgeFit, Steps
-from occufrl.learners.linear.planning import Transitions, bonus, choose
+from occufrl.learners.linear.planning import Transitions, choose
 from occufrl.models.episode import Episode
 from occufrl.models.features import Features, features_on, row_in
 from occufrl.models.layout import Layout
@@ -135,15 +135,15 @@ class LinearLearner(Learner):
             self._available = None if layout.available.all() else layout.available
 
     def _plan(self, rounds: int) -> None:
-        estimate = self._fit.estimate(rounds)
-        self._values = self._transitions.plan(estimate, self._width, self._fit.scale)
+        estimate = self._fit.estimate(rounds, self._width)
+        self._values = self._transitions.plan(estimate, self._fit.scale)
 
     def _by_group(
         self, offered: Floats, available: Booleans | None, actions: Integers, losses: Floats
     ) -> Steps:
-        length, (weights, bonuses, rates) = len(offered), self._values
+        length, (weights, bonus, rates) = len(offered), self._values
         pad = partial(self._padded, length=length)
-        optimism = bonus(bonuses, pad(offered).transpose(2, 0, 3, 1))
+        optimism = bonus(slice(None), pad(offered).transpose(2, 0, 3, 1))
         values = np.einsum("had,hd->ah", offered, weights[:length])
         values -= optimism.reshape(len(values), -1)[:, :length]
         rate = None if rates is None else rates[:length]

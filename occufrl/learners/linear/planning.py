@@ -3,33 +3,28 @@
 Features come as (..., action, dimension, state), so that many states cost few operations.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from occufrl._inputs import Booleans, Floats
+from occufrl._inputs import AnyArray, Booleans, Floats
 from occufrl.learners.base import State, nested, part_of
-from occufrl.learners.linear.fits import RIDGE, Estimate, outer, regularised_inverse
+from occufrl.learners.linear.fits import RIDGE, Bonus, Estimate, outer, regularised_inverse
 from occufrl.learners.linear.landmarks import Landmarks, Moves
 
 
 class ActionValues(NamedTuple):
-    """Q_h = φᵀw_h − √(φᵀBφ) and π_h ∝ exp(−rate·Q_h), with a B and a rate for each group."""
+    """Q_h = φᵀw_h − bonus and π_h ∝ exp(−rate·Q_h), with a bonus and a rate for each group."""
 
     weights: Floats
-    bonuses: Floats
+    bonus: Bonus
     rates: Floats | None
 
     def policy(self, h: int, features: Floats, available: Booleans | None) -> Floats:
         """π_h, as (action, state)."""
-        group = h % len(self.bonuses)
-        values = self.weights[h] @ features - bonus(self.bonuses[group], features)
+        group = h % len(self.bonus.inverses)
+        values = self.weights[h] @ features - self.bonus(group, features)
         return choose(values, None if self.rates is None else self.rates[group], available)
-
-
-def bonus(matrices: Floats, features: Floats) -> Floats:
-    squares = np.einsum("...ds,...ds->...s", matrices @ features, features)
-    return np.asarray(np.sqrt(np.abs(squares)))
 
 
 def choose(values: Floats, rate: Floats | None, available: Booleans | None = None) -> Floats:
@@ -80,19 +75,19 @@ class Transitions:
         self._gram[layers] += np.outer(taken, taken)
         self._offsets[layers] += np.outer(loss * self._steps_after[layers], taken)
 
-    def plan(self, estimate: Estimate, width: float, scale: Floats) -> ActionValues:
+    def plan(self, estimate: Estimate, scale: Floats) -> ActionValues:
         """w_h = θ + Λ⁻¹ Σ φ·V_h+1(x′), from the last layer to the first."""
         inverse, groups = regularised_inverse(self._gram, RIDGE * scale), len(scale)
-        bonuses, rates = width**2 * estimate.inverse, estimate.rates
+        _, bonus, rates = estimate
         states, regression = self._landmarks.states, inverse @ self._landmarks.weights
-        optimism = bonus(_next(bonuses)[:, None], states)
+        optimism = bonus(_next(np.arange(groups))[:, None], states)
         offsets = self._offsets.reshape(groups, -1, inverse.shape[1]) @ inverse
         weights = (estimate.losses[:, None] + offsets).reshape(self._offsets.shape)
         for h in reversed(range(len(weights) - 1)):
             group, rate = h % groups, None if rates is None else rates[(h + 1) % groups]
             values = weights[h + 1] @ states[group] - optimism[group]
             weights[h] += regression[group] @ state_values(values, rate, self._steps_after[h])
-        return ActionValues(weights, bonuses, rates)
+        return ActionValues(weights, bonus, rates)
 
     def get_state(self) -> State:
         own = {"gram": self._gram.copy(), "offsets": self._offsets.copy()}
@@ -108,12 +103,12 @@ class Transitions:
         both = np.concatenate((moves.source, moves.target), axis=1)
         states = np.ascontiguousarray(both.transpose(2, 0, 3, 1))
         weights = _next(now.weights).reshape(groups, -1, dimension)
-        values = weights @ states - bonus(_next(now.bonuses), states)[:, :, None]
+        values = weights @ states - now.bonus(_next(np.arange(groups)), states)[:, :, None]
         rates = None if now.rates is None else _next(now.rates)[:, None, None]
         found = state_values(values, rates, self._steps_after.reshape(groups, -1, 1))
         return ((found[..., :steps] - found[..., steps:]) @ moves.weights).reshape(-1, dimension)
 
 
-def _next(by_layer: Floats) -> Floats:
+def _next(by_layer: AnyArray) -> AnyArray:
     """Each layer's successor. The last gets the first's, which it never uses."""
-    return np.concatenate((by_layer[1:], by_layer[:1]))
+    return cast(AnyArray, np.concatenate((by_layer[1:], by_layer[:1])))
