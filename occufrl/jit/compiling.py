@@ -1,15 +1,13 @@
 """The decorators of compiled functions."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-from occufrl.jit.dispatch import Kernel, StockKernel
+from occufrl.jit.dispatch import Cached, Kernel, StockKernel
 from occufrl.jit.lane_types import LANES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -102,40 +100,20 @@ def for_floats_only(compiled: Callable[..., None]) -> Callable[..., Any]:
 
 def is_compiled(function: Callable[..., Any], *arguments: Any) -> bool:
     """Whether a kernel is ready for arguments like these, in this process or in the cache."""
-    return not isinstance(function, StockKernel) or function.is_compiled(_types(arguments))
+    return not isinstance(function, Cached) or function.is_compiled(_types(arguments))
 
 
 def address_of(function: Callable[..., Any], *arguments: Any) -> int:
     """Where a kernel's code for arguments like these is, in Numba's calling convention."""
-    return cast(StockKernel, function).address(_types(arguments))
+    return cast(Cached, function).address(_types(arguments))
 
 
 def _types(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(numba.typeof, arguments))
 
 
-@functools.cache
-def _interruptible(kind: type) -> type:
-    """Numba calls Python to return an array, and wraps a Ctrl-C met there in SystemErrors."""
-
-    def call(self: Any, *arguments: Any, **named: Any) -> Any:
-        try:
-            return CPUDispatcher.__call__(self, *arguments, **named)
-        except SystemError as error:
-            cause: BaseException | None = error
-            while isinstance(cause, SystemError):
-                cause = cause.__cause__
-            if isinstance(cause, KeyboardInterrupt):
-                raise cause from None
-            raise
-
-    return type(kind.__name__, (kind,), {"__call__": call})
-
-
 def _compiled(function: Function, **options: Any) -> Function:
     if numba.config.DISABLE_JIT:
         return function
     kind = Kernel if _OWN_BACK_END and "parallel" not in options else StockKernel
-    # A number is returned without calling Python, and the wrapper costs as much as a small kernel.
-    scalar = function.__annotations__.get("return", Any) in (None, bool, int, float)
-    return cast(Function, (kind if scalar else _interruptible(kind))(function, options))
+    return cast(Function, kind(function, options))

@@ -34,8 +34,8 @@ def _preparing() -> Iterator[None]:
                 gc.enable()
 
 
-class StockKernel(CPUDispatcher):  # type: ignore[misc]
-    """A function that Numba's own back end compiles."""
+class Cached(CPUDispatcher):  # type: ignore[misc]
+    """A function whose compiled forms are kept in our cache."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any], **more: Any) -> None:
         super().__init__(function, targetoptions={"nopython": True, **options}, **more)
@@ -43,6 +43,32 @@ class StockKernel(CPUDispatcher):  # type: ignore[misc]
 
     def __reduce__(self) -> str:  # by name, as a function is
         return str(self.__qualname__)
+
+    def is_compiled(self, kinds: Types) -> bool:
+        raise NotImplementedError
+
+    def address(self, kinds: Types) -> int:
+        raise NotImplementedError
+
+    def _entry(self, key: object) -> Entry:
+        entry: Entry = self._cache.entry(key, self.targetctx.codegen())
+        return entry
+
+
+class StockKernel(Cached):
+    """A function that Numba's own back end compiles."""
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        """Numba calls Python to return an array, and wraps a Ctrl-C met there in SystemErrors."""
+        try:
+            return super().__call__(*arguments, **named)
+        except SystemError as error:
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause from None
+            raise
 
     def compile(self, signature: Any) -> Any:
         kinds = tuple(sigutils.normalize_signature(signature)[0])
@@ -60,12 +86,8 @@ class StockKernel(CPUDispatcher):  # type: ignore[misc]
         result = self.overloads[kinds]
         return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
-    def _entry(self, key: object) -> Entry:
-        entry: Entry = self._cache.entry(key, self.targetctx.codegen())
-        return entry
 
-
-class Kernel(StockKernel):
+class Kernel(Cached):
     """A function with a `Body` for compiled callers, and machine code once Python calls it."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:

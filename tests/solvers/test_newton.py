@@ -7,7 +7,8 @@ from scipy.optimize import brentq
 from scipy.special import log_softmax
 
 import occufrl as oc
-from occufrl_solvers.newton import masses, path_following
+from occufrl.solving.posing import pose
+from occufrl_solvers.newton import first_attempt, masses, path_following
 from reference import dense_kernel, precise_log_occupancy, random_model
 
 STEEP = [oc.Shannon(), oc.Tsallis(0.1), oc.Tsallis(0.5), oc.Tsallis(0.9), oc.LogBarrier()]
@@ -109,6 +110,7 @@ def test_a_model_too_wide_to_factor_raises_its_cost_gradually(monkeypatch):
     mdp = oc.load("random", horizon=15, states=10, successors=1).mdp
     losses = np.random.default_rng(0).uniform(0, 1e6, mdp.layout.shape)
     monkeypatch.setattr(path_following, "_MAX_OPERATIONS", 0)
+    monkeypatch.setattr(first_attempt, "_MOST_PAIRS", 0)
     monkeypatch.setitem(masses.METHODS, "newton-krylov", lambda problem: iter(()))
     step = oc.solve(oc.OccupancyPolytope(mdp), losses, eta=1, regularizer="tsallis")
     assert step.method == "continuation"
@@ -127,3 +129,15 @@ def test_a_warm_start_changes_the_time_and_not_the_answer(regularizer):
     for start in (near, far):
         warm = oc.solve(polytope, losses, warm_start=start, **options)
         np.testing.assert_allclose(warm.log_occupancy, cold.log_occupancy, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("regularizer", STEEP, ids=repr)
+def test_the_first_attempt_alone_gives_the_step_of_the_whole_solver(regularizer):
+    polytope = oc.OccupancyPolytope(oc.load("riverswim").mdp)
+    losses = np.random.default_rng(0).uniform(0, 10, polytope.layout.shape)
+    whole = oc.solve(polytope, losses, eta=1, regularizer=regularizer, solver="newton")
+    alone = first_attempt.step_at_once(pose(polytope, losses, 1, regularizer))
+    np.testing.assert_equal(alone.get_state(), whole.get_state())
+    budget = oc.Budget(losses, 1e3)
+    for options in ({"tol": 1e-12}, {"constraints": [budget]}):
+        assert not first_attempt.step_at_once(pose(polytope, losses, 1, regularizer, **options))

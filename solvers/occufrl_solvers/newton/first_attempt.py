@@ -18,7 +18,7 @@ _TOLERANCE = Geometry.default_residual
 _MOST_PAIRS = 2000
 
 
-def first_attempt(problem: Problem) -> Step | None:
+def step_at_once(problem: Problem) -> Step | None:
     """For a sum of powers on a small Ω, without side terms."""
     polytope, cost, geometry = problem.polytope, problem.cost, problem.geometry
     if geometry.name != Known.name or len(cost) > _MOST_PAIRS or not problem.separable:
