@@ -12,6 +12,7 @@ from occufrl_solvers import cyclic, proximal_point
 from occufrl_solvers.discounted_triples import solve_discounted_triples
 from occufrl_solvers.methods import Method
 from occufrl_solvers.newton.budgets import solve_with_budgets
+from occufrl_solvers.newton.first_attempt import step_at_once
 from occufrl_solvers.newton.masses import solve_on_layers
 from occufrl_solvers.newton.surrogate import is_sum_of_powers, solve_by_surrogates
 from occufrl_solvers.semismooth import quadratic_obstacle, solve_quadratic, solve_with_cycles
@@ -42,6 +43,7 @@ class Newton(Solver):
     name = "newton"
     criterion = "residual"
     separable_only = False
+    _at_once = staticmethod(step_at_once)
 
     def obstacle(self, problem: Problem) -> str | None:
         if problem.cvxpy_constraints:
