@@ -7,7 +7,6 @@ from test_pair_residual import optimality_error
 from test_pairs import BASIC, KINDS, around, awkward, dense_layers
 
 import occufrl as oc
-from occufrl.polytopes.geometry.known import Known
 
 RIVER = oc.load("riverswim")
 
@@ -76,7 +75,7 @@ def test_a_step_names_its_method(options, method):
 def test_a_geometry_that_newton_does_not_know_goes_to_a_conic_solver(monkeypatch):
     polytope = oc.OccupancyPolytope(RIVER.mdp)
     expected = oc.solve(polytope, RIVER.losses, eta=1).occupancy
-    monkeypatch.setattr(Known, "name", "novel")
+    monkeypatch.setattr(polytope._geometry(), "name", "novel")
     step = oc.solve(polytope, RIVER.losses, eta=1)
     assert step.solver == "clarabel"
     np.testing.assert_allclose(step.occupancy, expected, atol=1e-4)
