@@ -1,6 +1,6 @@
 """Regret at default settings: the tables of docs/regret.md, each with its mean and its worst seed.
 
-Nothing here is timed. All sections together take about half an hour; name some to run only those.
+Nothing here is timed. All sections together take about a quarter of an hour; name some to run only those.
 """
 
 import argparse
@@ -25,17 +25,6 @@ MODELS = {
 UNKNOWN = ":transitions=unknown"
 FTRLS = ("ftrl", "ada-ftrl", "anytime-ftrl")
 POS = ("ada-po", "anytime-po")
-RIVALS = ("ucbvi", "psrl", "q-ucb")
-PAPERS = (
-    "o-reps",
-    "bobw",
-    "po",
-    "po-bonus",
-    "po-dilated",
-    "ftrl-optimistic",
-    "uob-reps",
-    "uc-o-reps",
-)
 
 #: Each arm's mean loss, before and after so many episodes. The rule was chosen on the first five.
 BANDITS = {
@@ -98,7 +87,7 @@ def shown(values):
 
 
 def bandits(given):
-    seeds, episodes = given.seeds or 64, given.episodes or 20_000
+    seeds, episodes = given.seeds or 48, given.episodes or 20_000
     title = f"Bandits, {seeds} seeds of {episodes:,} episodes; the targets over ftrl are 0.5 and 3"
     print_header(title, "Arms", *FTRLS, "Mean over ftrl's", "Worst over ftrl's")
     for label, case in BANDITS.items():
@@ -119,7 +108,7 @@ def bernoulli(given):
 
 
 def table(given):
-    learners = given.learners or ("uniform", "ftrl", "anytime-ftrl", "anytime-po", *RIVALS[:2])
+    learners = given.learners or ("ftrl", "anytime-ftrl", "psrl")
     print_header("Across models", "Model", "Losses", *learners)
     for model, load in given.models.items():
         for losses in given.losses or ("bernoulli", "corrupted", "switching"):
@@ -128,15 +117,20 @@ def table(given):
 
 
 def riverswim(given):
-    tuned = [name + UNKNOWN for name in (*FTRLS[1:], *POS)]
+    """The papers' learners take long, so they are played only as `--learner`."""
     print_header("RiverSwim with Bernoulli losses", "Learner", "Regret")
-    for one in given.learners or (*tuned, "ada-po", "q-ucb", *PAPERS):
+    for one in given.learners or (
+        "uniform",
+        "ucbvi",
+        *POS,
+        *(name + UNKNOWN for name in FTRLS[1:]),
+    ):
         found = regrets("riverswim", "bernoulli", [one], given.episodes or 3000, given.seeds or 16)
         print_row([one, shown(found[one])])
 
 
 def hostile(given):
-    learners = given.learners or ("uniform", *FTRLS, "anytime-ftrl" + UNKNOWN, *RIVALS[:2])
+    learners = given.learners or (*FTRLS, "anytime-ftrl" + UNKNOWN, "ucbvi", "psrl")
     episodes = given.episodes or 4000
     print_header("Hostile losses", "Losses", *learners)
     for maker in (decoy, late_bloomer, tides, flicker):
@@ -145,17 +139,25 @@ def hostile(given):
 
 
 def long(given):
-    """`ada-ftrl` is also played as if it had been told a hundredth of the run's length."""
+    """`ada-ftrl` is played as if it had been told a hundredth of the run's length."""
     episodes = given.episodes or 100_000
-    learners = {name: name for name in FTRLS}
+    learners = {name: name for name in FTRLS[::2]}
     learners["ada-ftrl, told 1%"] = lambda mdp: oc.make_learner(
         "ada-ftrl", mdp, episodes=episodes // 100
     )
     curves = oc.compare(
-        "riverswim", learners, adversary="bernoulli", episodes=episodes, seeds=given.seeds or 16
+        oc.load("riverswim", states=4, horizon=8),
+        learners,
+        adversary="bernoulli",
+        episodes=episodes,
+        seeds=given.seeds or 16,
     ).curves
     marks = episodes // 100, episodes // 10, episodes
-    print_header("A long run on RiverSwim", "Learner", *(f"{mark:,}" for mark in marks))
+    print_header(
+        "A long run on RiverSwim with 4 states and H = 8",
+        "Learner",
+        *(f"{mark:,}" for mark in marks),
+    )
     for name in learners:
         own = curves[curves["learner"] == name]
         print_row([name, *(shown(own["regret"][own["episode"] == mark]) for mark in marks)])
@@ -163,8 +165,8 @@ def long(given):
 
 def search(given):
     """The worst for the rule among random bandits whose means change once."""
-    rng, episodes, found = np.random.default_rng(0), given.episodes or 20_000, []
-    for _ in range(60):
+    rng, episodes, found = np.random.default_rng(0), given.episodes or 10_000, []
+    for _ in range(40):
         before, after = rng.random((2, rng.choice([2, 3, 5, 10]))).round(1)
         change = int(episodes * 10 ** rng.uniform(-2.5, -0.2))
         corrupted = rng.random() < 0.3
@@ -175,7 +177,7 @@ def search(given):
         ratio = both["anytime-ftrl"].mean() / max(1.0, both["ftrl"].mean())
         found.append((ratio, [before.round(1), change, after, *map(shown, both.values())]))
     found.sort(key=lambda one: -one[0])
-    title = f"ftrl has the lower mean on {sum(one[0] > 1 for one in found)} of 60 random bandits"
+    title = f"ftrl has the lower mean on {sum(one[0] > 1 for one in found)} of 40 random bandits"
     print_header(title, "Means at first", "Until", "Means afterwards", *FTRLS[::2])
     for _, row in found[:5]:
         print_row(row)

@@ -7,7 +7,6 @@ import numpy as np
 
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
-from occufrl.jit.lanes import carved
 from occufrl.jit.vectors import copy, fill
 from occufrl.learners.batch import PREDICTED, EpisodeBatch, Rule
 from occufrl.learners.kernels.calling import call_step
@@ -63,6 +62,8 @@ def play_and_learn(
     costs, scales = np.empty((source.size, width)), np.empty((1, width))
     seen, visits = np.empty(net.layers.size - 1, np.int64), np.empty(net.layers.size - 1)
     flow, table, logs = np.empty(size), np.empty(size), np.empty((3, source.size))
+    fill(flow, 0.0)
+    rates, estimates = np.empty(seen.size), new.estimate.reshape(kept.policy.shape)
     sound, tuned = np.empty(count, np.bool_), rules[0].range > 0
     before, after, solved = start, start, 0
     for t in range(batches[0].expected.size):
@@ -71,14 +72,27 @@ def play_and_learn(
             batch, rule = batches[k], rules[k]
             _play(net, simulator, latest, batch, t, kept.policy[k], seen, k)
             if uncertainty is None:
-                _weights_known(net, latest, batch, t, seen, k, flow, visits)
+                _weights_known(net, place, latest, batch, t, seen, k, tuned, flow, visits)
             elif not _weights_unknown(
                 arrays, uncertainty, place, kept.policy[k], batch, t, seen, flow, visits
             ):
                 return solved, before, after
-            sound[k] = _estimate(
-                rule, powers, uncertainty is not None, batch, t, seen, visits, flow, kept, new, k
-            )
+            if tuned:
+                fill(rates, _rate(rule, kept.tally[k]))
+                _copy_rows(kept.memory[k], new.memory[k])
+                overflow = control_variate(
+                    new.memory[k], flow, seen, batch.losses[t], visits, rates, *powers,
+                    rule.cap, rule.gamma, rule.anytime, kept.rounds[k] + t + 1,
+                    uncertainty is not None, new.estimate[k],
+                )  # fmt: skip
+                predict(new.memory[k], seen, batch.losses[t], rule.pooled_layers)
+            else:
+                walk = batch.states[t], batch.actions[t], batch.losses[t]
+                overflow = weigh_by_importance(
+                    *walk, visits, rule.gamma, rule.baseline, estimates[k]
+                )
+            _add(kept.total[k], new.estimate[k], new.total[k])
+            sound[k], new.tally[k] = overflow < 0, kept.tally[k]
             if uncertainty is not None and tuned and not rule.second_solve:
                 for j in range(size):
                     table[j] = new.estimate[k, j] - kept.memory[k, PREDICTED, j]
@@ -105,8 +119,7 @@ def play_and_learn(
                     sound[k] &= found.figures[ACCEPTED, k] > 0
                 losses = new.estimate[k] if rule.mirror else new.total[k]
                 if last and tuned:
-                    for j in range(size):
-                        table[j] = losses[j] + new.memory[k, PREDICTED, j]
+                    _add(losses, new.memory[k, PREDICTED], table)
                     losses = table
                 eta = _rate(rule, new.tally[k])
                 cost, shift, scale = shifted_cost(
@@ -177,21 +190,23 @@ def _play(
 @leaf
 def _weights_known(
     net: Network,
+    place: Integers,
     latest: Solutions,
     batch: EpisodeBatch,
     t: int,
     seen: Integers,
     k: int,
+    tuned: bool,
     flow: Floats,
     visits: Floats,
 ) -> None:
-    """The expected loss, q as a flat table, and q at the pairs seen."""
-    batch.expected[t] = expected_loss(net.pairs, latest.occupancy[:, k], batch.tables[t])
-    fill(flow, 0.0)
-    for i in range(net.pairs.size):
-        flow[np.uint64(net.pairs[i])] = latest.occupancy[i, k]
+    """The expected loss, q at the pairs seen and, for a rule that is `tuned`, q as a flat table."""
+    q = latest.occupancy[:, k]
+    batch.expected[t] = expected_loss(net.pairs, q, batch.tables[t])
     for h in range(seen.size):
-        visits[h] = flow[seen[h]]
+        visits[h] = q[place[seen[h]]] if place[seen[h]] >= 0 else 0.0
+    for i in range(q.size if tuned else 0):
+        flow[np.uint64(net.pairs[i])] = q[i]
 
 
 @kernel
@@ -228,7 +243,6 @@ def _weights_unknown(
     batch.expected[t] = expected_loss(truth.pairs, true_flow, batch.tables[t])
     chosen = _on_pairs(net.pairs, policy)
     plausible = occupancy(net, chosen)
-    fill(flow, 0.0)
     for i in range(net.pairs.size):
         flow[net.pairs[i]] = plausible[i]
     reach = extreme_reach(arrays, sets, leaders, chosen, targets, -1.0)
@@ -245,41 +259,16 @@ def _on_pairs(pairs: Integers, table: Floats) -> Floats:
     return values
 
 
-@kernel
-def _estimate(
-    rule: Rule,
-    powers: tuple[Floats, Floats],
-    uncertain: bool,
-    batch: EpisodeBatch,
-    t: int,
-    seen: Integers,
-    visits: Floats,
-    flow: Floats,
-    kept: LearnerStates,
-    new: LearnerStates,
-    k: int,
-) -> bool:
-    """Run k's estimate from episode t, its new total and memory, and whether all are finite."""
-    losses, estimate, memory = batch.losses[t], new.estimate[k], new.memory[k]
-    if rule.range > 0:
-        for row in range(memory.shape[0]):
-            copy(kept.memory[k, row], memory[row])
-        rates = np.empty(seen.size)
-        fill(rates, _rate(rule, kept.tally[k]))
-        overflow = control_variate(
-            memory, flow, seen, losses, visits, rates, *powers, rule.cap, rule.gamma,
-            rule.anytime, kept.rounds[k] + t + 1, uncertain, estimate,
-        )  # fmt: skip
-        predict(memory, seen, losses, rule.pooled_layers)
-    else:
-        table = carved(estimate, 0, batch.tables.shape[1], batch.tables.shape[2])
-        overflow = weigh_by_importance(
-            batch.states[t], batch.actions[t], losses, visits, rule.gamma, rule.baseline, table
-        )
-    total, earlier, new.tally[k] = new.total[k], kept.total[k], kept.tally[k]
-    for j in range(total.size):
-        total[j] = earlier[j] + estimate[j]
-    return overflow < 0
+@leaf
+def _add(left: Floats, right: Floats, out: Floats) -> None:
+    for j in range(out.size):
+        out[j] = left[j] + right[j]
+
+
+@leaf
+def _copy_rows(source: Floats, target: Floats) -> None:
+    for row in range(source.shape[0]):
+        copy(source[row], target[row])
 
 
 @leaf
@@ -313,8 +302,7 @@ def _take_over(figures: Floats, new: LearnerStates, kept: LearnerStates) -> int:
             copy(new.total[k], kept.total[k])
             copy(new.estimate[k], kept.estimate[k])
             copy(new.shift[k], kept.shift[k])
-            for row in range(new.memory.shape[1]):
-                copy(new.memory[k, row], kept.memory[k, row])
+            _copy_rows(new.memory[k], kept.memory[k])
             for row in (GAP, RESIDUAL):
                 kept.worst[k, row] = max(kept.worst[k, row], figures[row, k])
             kept.tally[k], kept.played[k], accepted = new.tally[k], kept.played[k] + 1, accepted + 1
