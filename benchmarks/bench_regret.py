@@ -1,6 +1,6 @@
-"""Regret at default settings: the tables of docs/regret.md, each with its mean and its worst seed.
+"""Regret at default settings: the tables of docs/choosing.md, with the mean and the worst seed.
 
-Nothing here is timed. All sections together take about a quarter of an hour; name some to run only those.
+Nothing here is timed. It all takes about a quarter of an hour; name sections to run only those.
 """
 
 import argparse
@@ -130,7 +130,7 @@ def riverswim(given):
 
 
 def hostile(given):
-    learners = given.learners or (*FTRLS, "anytime-ftrl" + UNKNOWN, "ucbvi", "psrl")
+    learners = given.learners or (*FTRLS, "anytime-ftrl" + UNKNOWN, "psrl")
     episodes = given.episodes or 4000
     print_header("Hostile losses", "Losses", *learners)
     for maker in (decoy, late_bloomer, tides, flicker):

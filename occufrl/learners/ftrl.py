@@ -104,8 +104,8 @@ class FTRL(Learner):
         self._options: dict[str, Any] = {"on": on, "constraints": constraints, "solver": solver}
         self._plain_weights = getattr(self._estimator, "_compiled", False) is True
         extras = any(part is not None for part in (hint, tally, memory, initial_policy))
-        plain = self._plain_weights and not (extras or share or on_estimate or restart)
-        self._rule = self._weighting_rule() if plain else None
+        self._plain = self._plain_weights and not (extras or share or on_estimate or restart)
+        self._stated: tuple[Rule, object, object] | None = None
 
         self._zeros = frozen(np.zeros(self.layout.shape))
         start = History(self.layout, 0, 0, self._zeros, self._zeros, confidence=confidence)
@@ -203,37 +203,37 @@ class FTRL(Learner):
         for name in _SAVED_WORST:
             setattr(self, name, float(state[name]) if name in state else None)
 
-    def _stating(self, rule: Rule | None) -> Self:
+    def _stating(self, rule: Rule) -> Self:
         """This learner, whose recipe vouches that its parts do what the rule says."""
-        self._rule = rule
+        self._stated = rule, self.eta, self.regularizer
         return self
 
-    def _weighting_rule(self) -> Rule | None:
-        """Importance weighting at a constant rate. Only Shannon's mirror step is compiled."""
+    def _rule(self) -> Rule | None:
+        """Its recipe's rule, or importance weighting at a constant rate. Users may set `eta`."""
+        if self._stated is not None:
+            rule, eta, regularizer = self._stated
+            return rule if eta is self.eta and regularizer is self.regularizer else None
         weighting: Any = self._estimator
-        if not isinstance(self.eta, float) or (self._mirror and self.regularizer != SHANNON):
+        other_slope = self._mirror and self.regularizer != SHANNON  # only Shannon's is compiled
+        if not self._plain or other_slope or not isinstance(self.eta, float):
             return None
-        return Rule(self.eta, weighting.gamma, weighting.baseline, bool(self._mirror))
+        return Rule(float(self.eta), weighting.gamma, weighting.baseline, bool(self._mirror))
 
     def _rollout(self, mdp: MDP, simulator: Simulator) -> CompiledRollout | None:
         shown, polytope, options = FEEDBACK[self.feedback], self.step.polytope, self._options
         wrapped = not self._compiled or {"update", "learn"} & set(vars(self))
-        if self._rule is None or wrapped or options["constraints"]:
+        if (rule := self._rule()) is None or wrapped or options["constraints"]:
             return None
         if not (shown.textbook and shown.weighted and isinstance(self.regularizer, Regularizer)):
             return None
         # With known transitions, the step's own occupancy scores the episode.
         ours, true = polytope._folded, mdp._folded
-        if (
-            self.confidence is None
-            and ours is not true
-            and not all(map(np.array_equal, ours, true))
-        ):
+        if self.confidence is None and not (ours is true or all(map(np.array_equal, ours, true))):
             return None
         problem = pose(polytope, self._zeros, 1.0, self.regularizer, on=options["on"])
         if (step := fast_path(problem, options["solver"])) is None:
             return None
-        return CompiledRollout(self._rule, step, simulator, true, lambda: self._history, self._keep)
+        return CompiledRollout(rule, step, simulator, true, lambda: self._history, self._keep)
 
     def _keep(self, history: History, residual: float | None, gap: float) -> None:
         self._history, self.rounds = history, history.rounds

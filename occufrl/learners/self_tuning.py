@@ -74,7 +74,7 @@ class ControlVariate:
     Under the `anytime` rule, episode t multiplies the cap and divides γ by √(2(t + 50)), and the
     sum may fall to −10·cap. A lucky visit counts only as far as would lift the pair's q to 0.3,
     at the learner's `rate` and with the `powers` of its regularizer. The rest is withheld.
-    A pair whose expected visits since its last one add up to E > 1 has the cap divided by E².
+    On layers, the cap is divided by E² once a pair's expected visits since its last are E > 1.
     """
 
     prediction: Prediction
@@ -115,6 +115,8 @@ class ControlVariate:
         """
         layout, memory, estimate = polytope.layout, memory.copy(), np.empty(polytope.layout.shape)
         powers: Any = self.powers or SHANNON.powers
+        if layout.has_cycles:  # visits come in clusters, so a large E does not make one overdue
+            memory[AWAITED:] = 0.0
         # Over Ω_t the network holds one plausible kernel, and that serves the cap.
         occupancy = expected_visits_in(polytope, policy, episode)
         overflow = kernels.control_variate(

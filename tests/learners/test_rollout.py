@@ -101,6 +101,12 @@ def test_a_subclass_or_a_wrapped_update_takes_the_general_path():
     assert simulation(wrapped).rollout is simulation(own).rollout is None
 
 
+def test_a_rate_that_is_set_afterwards_is_used():
+    plain, tuned = (oc.make_learner(name, RIVER.mdp) for name in ("ftrl", "anytime-ftrl"))
+    plain.eta = tuned.eta = 0.7
+    assert simulation(plain).rollout.rule.eta == 0.7 and simulation(tuned).rollout is None
+
+
 def test_with_an_empty_cache_only_a_long_job_or_many_short_ones_compile(monkeypatch):
     rolled, play = [], rollout._play
     monkeypatch.setattr(rollout, "_play", lambda *job: rolled.append(job) or play(*job))

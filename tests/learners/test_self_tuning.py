@@ -229,6 +229,11 @@ def test_the_seed_on_which_the_rate_of_ada_ftrl_collapses():
     assert ours < 20 and older > 200
 
 
+def test_a_loop_that_is_seldom_entered_does_not_count_as_overdue():
+    env = oc.load("riverswim", average=True)
+    assert regret("anytime-ftrl", env.mdp, env, 100) < 0.03 * regret("uniform", env.mdp, env, 100)
+
+
 def test_the_anytime_bound_holds_whatever_the_learner_was_told():
     learner = oc.make_learner("anytime-ftrl", MDP, episodes=1)
     spread, root = 3 * math.log(10 / 3), math.sqrt(2 * (10**6 + 50))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occufrl._inputs import Floats, Integers
+from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.vectors import copy, fill
 from occufrl.learners.batch import PREDICTED, EpisodeBatch, Rule
@@ -33,6 +33,19 @@ class LearnerStates(NamedTuple):
     worst: Floats  # the largest of each figure
 
 
+class _Scratch(NamedTuple):
+    """What the parts of an episode hand on. It serves each run in turn."""
+
+    place: Integers  # each entry of a flat table as a pair of the network, or −1
+    source: Integers  # the pair of each coordinate of z
+    seen: Integers  # the episode's places in a flat table
+    visits: Floats  # q, or q̄, at those places
+    rates: Floats  # η at those places
+    flow: Floats  # q as a flat table
+    table: Floats
+    logs: Floats  # three vectors shaped as z
+
+
 @kernel
 def play_and_learn(
     step: int,
@@ -51,113 +64,56 @@ def play_and_learn(
     `step` is the address of a `StepKernel`. With unknown transitions, `uncertainty` has the true
     network, the sets of rows with their leaders, and each pair's visits until a rebuild.
     """
-    net, kept = Network(*arrays), LearnerStates(*learners)
-    (count, size), width = kept.total.shape, start[0].shape[1]
+    net, kept, uncertain = Network(*arrays), LearnerStates(*learners), uncertainty is not None
+    count, size = kept.total.shape
     # A run takes these over only once its step has been accepted.
     new = LearnerStates(
         np.empty(kept.total.shape), np.empty(kept.total.shape), np.empty(kept.memory.shape),
         np.empty(count), np.empty(kept.shift.shape), *learners[5:],
     )  # fmt: skip
-    place, source = _places(net, size), _sources(net, uncertainty is not None)
-    costs, scales = np.empty((source.size, width)), np.empty((1, width))
-    seen, visits = np.empty(net.layers.size - 1, np.int64), np.empty(net.layers.size - 1)
-    flow, table, logs = np.empty(size), np.empty(size), np.empty((3, source.size))
-    fill(flow, 0.0)
-    rates, estimates = np.empty(seen.size), new.estimate.reshape(kept.policy.shape)
-    sound, tuned = np.empty(count, np.bool_), rules[0].range > 0
+    work, estimates = _scratch(net, size, uncertain), new.estimate.reshape(kept.policy.shape)
+    width, sound = start[0].shape[1], np.empty(count, np.bool_)
+    costs, scales = np.empty((work.source.size, width)), np.empty((1, width))
     before, after, solved = start, start, 0
     for t in range(batches[0].expected.size):
-        latest = Solutions(*after)
+        played = Solutions(*after)
         for k in range(count):
             batch, rule = batches[k], rules[k]
-            _play(net, simulator, latest, batch, t, kept.policy[k], seen, k)
+            _play(net, simulator, played, batch, t, kept.policy[k], work.seen, k)
             if uncertainty is None:
-                _weights_known(net, place, latest, batch, t, seen, k, tuned, flow, visits)
-            elif not _weights_unknown(
-                arrays, uncertainty, place, kept.policy[k], batch, t, seen, flow, visits
-            ):
+                _weights_known(net, played, batch, t, k, rule.range > 0, work)
+            elif not _weights_unknown(arrays, uncertainty, kept.policy[k], batch, t, work):
                 return solved, before, after
-            if tuned:
-                fill(rates, _rate(rule, kept.tally[k]))
-                _copy_rows(kept.memory[k], new.memory[k])
-                overflow = control_variate(
-                    new.memory[k], flow, seen, batch.losses[t], visits, rates, *powers,
-                    rule.cap, rule.gamma, rule.anytime, kept.rounds[k] + t + 1,
-                    uncertainty is not None, new.estimate[k],
-                )  # fmt: skip
-                predict(new.memory[k], seen, batch.losses[t], rule.pooled_layers)
-            else:
-                walk = batch.states[t], batch.actions[t], batch.losses[t]
-                overflow = weigh_by_importance(
-                    *walk, visits, rule.gamma, rule.baseline, estimates[k]
-                )
-            _add(kept.total[k], new.estimate[k], new.total[k])
-            sound[k], new.tally[k] = overflow < 0, kept.tally[k]
-            if uncertainty is not None and tuned and not rule.second_solve:
-                for j in range(size):
-                    table[j] = new.estimate[k, j] - kept.memory[k, PREDICTED, j]
-                point = (
-                    latest.log_policy.ravel(),
-                    latest.occupancy.ravel(),
-                    latest.log_transitions.ravel(),
-                )
-                eta = _rate(rule, new.tally[k])
-                new.tally[k] += soft_shortfall(arrays, *point, table, eta) / eta
+            sound[k] = _estimate(rule, powers, uncertain, batch, t, kept, new, estimates, k, work)
+            if uncertainty is not None and rule.range > 0 and not rule.second_solve:
+                _tally_softly(arrays, rule, played, kept, new, work.table)
         before, solved = after, solved + 1
-        # The second solve comes first: it finds the step that knew the estimate.
-        for last in range(0 if rules[0].second_solve else 1, 2):
-            found = Solutions(*after)
+        if rules[0].second_solve:  # for the step that knew the estimate
+            _pose(net, rules, False, played, new, sound, work, costs, scales)
+            informed = Solutions(*call_step(step, constants, costs, played.log_mass, scales))
             for k in range(count):
-                rule = rules[k]
-                if last and rule.second_solve:
-                    for z in range(source.size):
-                        logs[0, z] = costs[z, k]
-                    _log_coordinates(net, source, latest, k, logs[1])
-                    _log_coordinates(net, source, found, k, logs[2])
-                    missed = shortfall(logs[0], *powers, logs[1], logs[2])
-                    new.tally[k] += missed / _rate(rule, new.tally[k])
-                    sound[k] &= found.figures[ACCEPTED, k] > 0
-                losses = new.estimate[k] if rule.mirror else new.total[k]
-                if last and tuned:
-                    _add(losses, new.memory[k, PREDICTED], table)
-                    losses = table
-                eta = _rate(rule, new.tally[k])
-                cost, shift, scale = shifted_cost(
-                    net.layers, net.first_pair, net.pairs, losses, eta
-                )
-                copy(shift, new.shift[k])
-                if rule.mirror:
-                    _log_coordinates(net, source, latest, k, logs[1])
-                # Spare lanes repeat the last run.
-                for lane in range(k, k + 1 if k + 1 < count else width):
-                    depth = _place_cost(cost, source, rule.mirror, logs[1], costs, lane)
-                    usable = sound[k] and scale + depth < math.inf
-                    scales[0, lane] = max(scale, depth) if usable else math.nan
-            after = call_step(step, constants, costs, latest.log_mass, scales)
+                _tally(net, rules[k], powers, costs, played, informed, new, k, work)
+                sound[k] &= informed.figures[ACCEPTED, k] > 0
+        _pose(net, rules, rules[0].range > 0, played, new, sound, work, costs, scales)
+        after = call_step(step, constants, costs, played.log_mass, scales)
         if _take_over(Solutions(*after).figures, new, kept) < count:
             break
     return solved, before, after
 
 
 @kernel
-def _places(net: Network, size: int) -> Integers:
-    """Each entry of a flat table as a pair of the network, or −1."""
-    place = np.empty(size, np.int64)
+def _scratch(net: Network, size: int, on_triples: bool) -> _Scratch:
+    place, horizon = np.empty(size, np.int64), net.layers.size - 1
+    source, z = np.empty(net.pairs.size + on_triples * net.out_state.size, np.uint32), 0
+    flow = np.empty(size)
     for j in range(size):
-        place[j] = -1
+        place[j], flow[j] = -1, 0.0
     for i in range(net.pairs.size):
         place[net.pairs[i]] = i
-    return place
-
-
-@kernel
-def _sources(net: Network, on_triples: bool) -> Integers:
-    """The pair of each coordinate of z."""
-    source, z = np.empty(net.pairs.size + on_triples * net.out_state.size, np.uint32), 0
-    for i in range(net.pairs.size):
         for _ in range(max(1, on_triples * np.int64(net.out_start[i + 1] - net.out_start[i]))):
             source[z], z = i, z + 1
-    return source[:z]
+    by_step = np.empty(horizon, np.int64), np.empty(horizon), np.empty(horizon)
+    return _Scratch(place, source[:z], *by_step, flow, np.empty(size), np.empty((3, z)))
 
 
 @leaf
@@ -169,7 +125,7 @@ def _rate(rule: Rule, tally: float) -> float:
 def _play(
     net: Network,
     simulator: Flat,
-    latest: Solutions,
+    played: Solutions,
     batch: EpisodeBatch,
     t: int,
     policy: Floats,
@@ -178,7 +134,7 @@ def _play(
 ) -> None:
     """Episode t of run k. It leaves its policy in `policy`, and its flat places in `seen`."""
     for i in range(net.pairs.size):
-        policy.flat[np.uint64(net.pairs[i])] = latest.policy[i, k]
+        policy.flat[np.uint64(net.pairs[i])] = played.policy[i, k]
     states, actions = batch.states[t], batch.actions[t]
     play(simulator, policy, batch.tables[t], batch.uniforms[t], states, actions, batch.losses[t])
     for h in range(seen.size):
@@ -190,43 +146,32 @@ def _play(
 @leaf
 def _weights_known(
     net: Network,
-    place: Integers,
-    latest: Solutions,
+    played: Solutions,
     batch: EpisodeBatch,
     t: int,
-    seen: Integers,
     k: int,
     tuned: bool,
-    flow: Floats,
-    visits: Floats,
+    work: _Scratch,
 ) -> None:
     """The expected loss, q at the pairs seen and, for a rule that is `tuned`, q as a flat table."""
-    q = latest.occupancy[:, k]
+    q, place, seen = played.occupancy[:, k], work.place, work.seen
     batch.expected[t] = expected_loss(net.pairs, q, batch.tables[t])
     for h in range(seen.size):
-        visits[h] = q[place[seen[h]]] if place[seen[h]] >= 0 else 0.0
+        work.visits[h] = q[place[seen[h]]] if place[seen[h]] >= 0 else 0.0
     for i in range(q.size if tuned else 0):
-        flow[np.uint64(net.pairs[i])] = q[i]
+        work.flow[np.uint64(net.pairs[i])] = q[i]
 
 
 @kernel
 def _weights_unknown(
-    arrays: Flat,
-    uncertainty: Flat,
-    place: Integers,
-    policy: Floats,
-    batch: EpisodeBatch,
-    t: int,
-    seen: Integers,
-    flow: Floats,
-    visits: Floats,
+    arrays: Flat, uncertainty: Flat, policy: Floats, batch: EpisodeBatch, t: int, work: _Scratch
 ) -> bool:
     """As `_weights_known`, with q under the network's kernel and q̄ at the pairs seen.
 
     False if the episode leaves the network, or rebuilds the set.
     """
     net, (true_arrays, sets, leaders, until_rebuild) = Network(*arrays), uncertainty
-    targets = np.empty(seen.size, np.int64)
+    place, seen, targets = work.place, work.seen, np.empty(work.seen.size, np.int64)
     for h in range(seen.size):
         if place[seen[h]] < 0:
             return False
@@ -244,10 +189,10 @@ def _weights_unknown(
     chosen = _on_pairs(net.pairs, policy)
     plausible = occupancy(net, chosen)
     for i in range(net.pairs.size):
-        flow[net.pairs[i]] = plausible[i]
+        work.flow[net.pairs[i]] = plausible[i]
     reach = extreme_reach(arrays, sets, leaders, chosen, targets, -1.0)
     for h in range(seen.size):
-        visits[h] = reach[h] * chosen[place[seen[h]]]
+        work.visits[h] = reach[h] * chosen[place[seen[h]]]
     return True
 
 
@@ -257,6 +202,104 @@ def _on_pairs(pairs: Integers, table: Floats) -> Floats:
     for i in range(pairs.size):
         values[i] = table.flat[np.uint64(pairs[i])]
     return values
+
+
+@leaf
+def _estimate(
+    rule: Rule,
+    powers: tuple[Floats, Floats],
+    uncertain: bool,
+    batch: EpisodeBatch,
+    t: int,
+    kept: LearnerStates,
+    new: LearnerStates,
+    estimates: Floats,
+    k: int,
+    work: _Scratch,
+) -> bool:
+    """Run k's estimate from episode t, its new total and memory, and whether all are finite."""
+    losses, memory = batch.losses[t], new.memory[k]
+    if rule.range > 0:
+        fill(work.rates, _rate(rule, kept.tally[k]))
+        _copy_rows(kept.memory[k], memory)
+        overflow = control_variate(
+            memory, work.flow, work.seen, losses, work.visits, work.rates, *powers, rule.cap,
+            rule.gamma, rule.anytime, kept.rounds[k] + t + 1, uncertain, new.estimate[k],
+        )  # fmt: skip
+        predict(memory, work.seen, losses, rule.pooled_layers)
+    else:
+        walk = batch.states[t], batch.actions[t], losses
+        overflow = weigh_by_importance(*walk, work.visits, rule.gamma, rule.baseline, estimates[k])
+    _add(kept.total[k], new.estimate[k], new.total[k])
+    new.tally[k] = kept.tally[k]
+    return overflow < 0
+
+
+@leaf
+def _tally(
+    net: Network,
+    rule: Rule,
+    powers: tuple[Floats, Floats],
+    costs: Floats,
+    played: Solutions,
+    informed: Solutions,
+    new: LearnerStates,
+    k: int,
+    work: _Scratch,
+) -> None:
+    """Add run k's δ, as `SelfTunedRate.stability` finds it with a second solve."""
+    cost, log_played, log_informed = work.logs[0], work.logs[1], work.logs[2]
+    for z in range(cost.size):
+        cost[z] = costs[z, k]
+    _log_coordinates(net, work.source, played, k, log_played)
+    _log_coordinates(net, work.source, informed, k, log_informed)
+    new.tally[k] += shortfall(cost, *powers, log_played, log_informed) / _rate(rule, new.tally[k])
+
+
+@kernel
+def _tally_softly(
+    arrays: Flat,
+    rule: Rule,
+    played: Solutions,
+    kept: LearnerStates,
+    new: LearnerStates,
+    surprise: Floats,
+) -> None:
+    """The same without a second solve, for the only run."""
+    for j in range(surprise.size):
+        surprise[j] = new.estimate[0, j] - kept.memory[0, PREDICTED, j]
+    point = played.log_policy.ravel(), played.occupancy.ravel(), played.log_transitions.ravel()
+    eta = _rate(rule, new.tally[0])
+    new.tally[0] += soft_shortfall(arrays, *point, surprise, eta) / eta
+
+
+@kernel
+def _pose(
+    net: Network,
+    rules: tuple[Rule, ...],
+    hinted: bool,
+    played: Solutions,
+    new: LearnerStates,
+    sound: Booleans,
+    work: _Scratch,
+    costs: Floats,
+    scales: Floats,
+) -> None:
+    """Each run's cost and scale, as `pose` gives them. Spare lanes repeat the last run."""
+    for k in range(sound.size):
+        rule, log_previous = rules[k], work.logs[0]
+        losses, eta = new.estimate[k] if rule.mirror else new.total[k], _rate(rule, new.tally[k])
+        if hinted:
+            _add(losses, new.memory[k, PREDICTED], work.table)
+            losses = work.table
+        cost, shift, scale = shifted_cost(net.layers, net.first_pair, net.pairs, losses, eta)
+        copy(shift, new.shift[k])
+        if rule.mirror:
+            _log_coordinates(net, work.source, played, k, log_previous)
+        for lane in range(k, k + 1 if k + 1 < sound.size else scales.shape[1]):
+            depth = _place_cost(cost, work.source, rule.mirror, log_previous, costs, lane)
+            usable = sound[k] and scale + depth < math.inf
+            scales[0, lane] = max(scale, depth) if usable else math.nan
 
 
 @leaf
