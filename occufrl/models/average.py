@@ -50,9 +50,11 @@ def best_policy(
     A row is 0 at a state from which there is no such way.
     """
     net, policy = chains.network, np.zeros(layout.shape)
-    bias, choice = chains.plan(losses.take(net.pairs))
+    recurrent = chains.plan(losses.take(net.pairs))
+    assert recurrent is not None  # every loss has a least gain
+    bias, choice = recurrent
     policy.put(net.pairs, choice)
-    inside = policy.any(axis=1)
+    inside = policy.sum(axis=1) > 0
     gains = (losses.take(net.pairs) + chains.kernel @ bias)[choice > 0] - bias
     gain = gains[np.abs(bias).argmin()]  # where least cancels
     excess = losses.ravel() - gain + kernel[:, inside] @ bias + _TIE * np.abs(losses).max()

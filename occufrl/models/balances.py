@@ -46,8 +46,8 @@ class Circulation(NamedTuple):
         heads = np.concatenate([net.out_state, np.full(size, n), np.arange(n)])
         pairs = np.concatenate([sources, np.arange(size), np.full(n, size)])
         chances = np.concatenate([net.out_probability, chains.exits, net.initial])
-        *ends, chances = (part[chances > 0] for part in (tails, heads, pairs, chances))
-        return cls(chains, *ends, chances, np.log(chances))
+        on = chances > 0
+        return cls(chains, tails[on], heads[on], pairs[on], chances[on], np.log(chances[on]))
 
 
 class Balances:
@@ -104,7 +104,7 @@ class Balances:
         while len(inner := np.flatnonzero(around < n)):  # each round doubles the groups added
             values[inner] += values[around[inner]]
             around = np.append(around, n)[around]
-        return values[:-1] - values[-1]
+        return values[:-1] - float(values[-1])
 
     def _matrix(self, entries: Floats) -> Any:
         """Equations by pairs, with + for a crossing that leaves and − for one that enters."""
@@ -128,7 +128,7 @@ def _dense_lu(matrix: Floats) -> Solve:
 def _iterate(matrix: sparse.csr_array, reduction: float, right: Floats) -> Floats:
     from occufrl.numerics.gmres import gmres
 
-    scales = 1 / matrix.diagonal()
+    scales: Floats = 1 / matrix.diagonal()
     scaled, left = gmres(lambda x: matrix @ (scales * x), right, reduction, _MOST_PRODUCTS)
     if not left <= 1e4 * reduction:
         raise SolverError("its linearised equations are too large to factorise, and GMRES stalls")

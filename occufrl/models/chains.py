@@ -161,11 +161,11 @@ class Chains:
         reached, ones = log_mass > -np.inf, np.ones(net.n_states)
         diagonal = np.where(reached, np.bincount(net.owner, np.exp(log_policy) * leaving), 1.0)
         traced = log_mass.copy()
+        if guess is not None:  # it has the first attempt
+            np.fmax(guess, traced, out=log_mass, where=reached)
         for attempt in range(guess is None, _MAX_RESCALINGS if diagonal.all() else 0):
-            if attempt < 2:
-                log_mass[:] = (
-                    traced if attempt else np.where(reached, np.fmax(guess, traced), traced)
-                )
+            if attempt == 1:
+                log_mass[:] = traced
             if attempt:
                 cycles.sweep_in_logs(self.arrays, log_policy, log_mass)
             scale = np.where(reached, log_mass, np.inf)
@@ -200,7 +200,7 @@ class Chains:
         from occufrl.passes import cycles
 
         for direct in self.graph.methods:
-            values = np.array([np.bincount(self.network.owner, policy * row) for row in losses])
+            values = np.array([self._by_state(policy * row) for row in losses])
             if direct:
                 given = self.arrays, self.graph.pattern, self.exits, policy, values
                 solved = cycles.eliminate_values(*given)
@@ -210,12 +210,15 @@ class Chains:
                 return values
         return None
 
+    def _by_state(self, by_pair: Floats) -> Floats:
+        return np.asarray(np.bincount(self.network.owner, by_pair), dtype=np.float64)
+
     def _iterate_values(self, policy: Floats, values: Floats, unit: Floats | None) -> bool:
         from occufrl.numerics.gauss_seidel import iterate
 
         (net, leaving), graph = self.without_loops, self.graph
         weights = policy.take(graph.sources) * net.out_probability
-        matrix = graph.start, graph.heads, weights, np.bincount(net.owner, policy * leaving)
+        matrix = graph.start, graph.heads, weights, self._by_state(policy * leaving)
         unit = np.ones(net.n_states) if unit is None else unit
         return all(iterate(matrix, row.copy(), unit, 0.0, row) for row in values)
 
@@ -258,3 +261,17 @@ class Chains:
                 "a probability below 1e-14; give a discount"
             )
         return np.asarray(before[:n] - n, dtype=np.int64)
+
+
+def plan_everywhere(
+    kernel: sparse.csr_array, usable: Booleans, losses: Floats, discount: float
+) -> tuple[Floats, Floats] | None:
+    """`Chains.plan` from every state, as tables. V is ∞ at a state without a usable pair."""
+    values, policy = np.full(len(usable), np.inf), np.zeros(usable.shape)
+    if usable.any():
+        chains = Chains.of(kernel, usable, np.ones(len(usable)), discount)
+        if (found := chains.plan(losses.take(chains.network.pairs))) is None:
+            return None
+        values[usable.any(axis=1)] = found[0]
+        policy.put(chains.network.pairs, found[1])
+    return values, policy

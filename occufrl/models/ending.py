@@ -30,7 +30,7 @@ def usable_pairs(
 
 def circling_pairs(kernel: sparse.csr_array, allowed: Booleans) -> Booleans:
     """The pairs after which some policy stays on the allowed pairs for ever."""
-    return _avoiding(kernel, allowed, ~allowed.any(axis=1))
+    return _avoiding(kernel, allowed, allowed.sum(axis=1) == 0)
 
 
 def closed_classes(graph: sparse.csr_matrix) -> Integers:
@@ -39,7 +39,7 @@ def closed_classes(graph: sparse.csr_matrix) -> Integers:
     tails, heads = component[entry_rows(graph)], component[graph.indices]
     closed = np.ones(count, dtype=bool)
     closed[tails[tails != heads]] = False
-    return np.where(closed, np.cumsum(closed) - 1, -1)[component]
+    return np.where(closed, np.cumsum(closed) - 1, -1).take(np.asarray(component))
 
 
 def cyclic_network(
@@ -94,4 +94,5 @@ def spread(
     """The states that the seeds lead to along allowed pairs, or that lead to them."""
     graph = moves(kernel, allowed)
     graph = graph.T if backward else graph
-    return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(seeds), min_only=True))
+    distances: Floats = csgraph.dijkstra(graph, indices=np.flatnonzero(seeds), min_only=True)
+    return distances < np.inf

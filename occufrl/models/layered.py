@@ -178,7 +178,7 @@ class LayeredMDP:
     @property
     def transitions(self) -> list[Any]:
         """The kernel by layer: dense if it was given as dense layers, and sparse otherwise."""
-        return _layers.split(self.kernel, self.layout, dense=self._dense)
+        return list(_layers.split(self.kernel, self.layout, dense=self._dense))
 
     @property
     def uniform_policy(self) -> Floats:

@@ -42,7 +42,8 @@ class EndlessChains(Chains):
             return None
         arriving = np.exp(visits[self.network.owner] + log_policy) @ self.kernel + self.entry
         with np.errstate(divide="ignore"):
-            return log_mass + np.log(arriving[cuts] / arriving[cuts].sum())[label]
+            log_shares: Floats = np.log(arriving[cuts] / arriving[cuts].sum())
+        return log_mass + log_shares[label]
 
     def values(self, policy: Floats, losses: Floats, unit: Floats | None = None) -> Floats | None:
         """The bias, for each row of `losses`."""
@@ -146,7 +147,7 @@ class EndlessChains(Chains):
 def _heaviest(log_mass: Floats, label: Integers) -> Integers:
     """The state of most mass in each class."""
     if not label.any():
-        return log_mass.argmax(keepdims=True)
+        return np.array([log_mass.argmax()])
     order = np.lexsort((-log_mass, label))
     return order[np.searchsorted(label[order], np.arange(label.max() + 1))]
 

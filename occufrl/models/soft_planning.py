@@ -12,6 +12,7 @@ _MAX_ROUNDS = 100
 _LONGEST = 1e12  # steps, beyond which a policy counts as circling for ever
 # After a round that changes no ln π by more than this, the error is about its square.
 _LAST_CHANGE = 1e-7
+_ROUNDING = 4e-15  # of the Bellman equation, which a long episode magnifies in ln π
 
 
 class SoftPlan(NamedTuple):
@@ -47,7 +48,8 @@ def soft_plan(
             return None
         # Only changes of v enter, so that its size adds no rounding.
         values, cost, before = values + found[0], cost - chains.value_drops(found[0]), log_policy
-        policy, log_policy, _ = normalise(net.first_pair, -cost / temperature)
-        if (np.abs(log_policy - before) <= _LAST_CHANGE * np.maximum(1, log_policy / -DEEP)).all():
+        policy, log_policy, errors = normalise(net.first_pair, -cost / temperature)
+        settled = np.abs(log_policy - before) <= _LAST_CHANGE * np.maximum(1, log_policy / -DEEP)
+        if settled.all() or np.abs(errors).max() < _ROUNDING:
             return SoftPlan(log_policy, values, rounds)
     return None

@@ -15,7 +15,7 @@ from occufrl.errors import InputError
 from occufrl.models import average as endless
 from occufrl.models import ending
 from occufrl.models import stationary_inputs as reading
-from occufrl.models.chains import Chains
+from occufrl.models.chains import Chains, plan_everywhere
 from occufrl.models.layout import Layout
 from occufrl.models.recurrence import EndlessChains
 from occufrl.passes.forms import Network, summing_matrix
@@ -269,7 +269,7 @@ class StationaryMDP:
     def _chains(self) -> Chains:
         if not self.average:
             return Chains.on(self.network, self.kernel, self.discount)
-        inside = self.reachable.any(axis=1)
+        inside = self.reachable.sum(axis=1) > 0
         entry = endless.entry(self.kernel, self.uniform_policy, self.layout.initial, inside)
         return EndlessChains(self.network, entry)
 
@@ -395,12 +395,6 @@ class StationaryMDP:
     def _best(
         self, kernel: sparse.csr_array, usable: Booleans, table: Floats, why: str = NEGATIVE_CYCLE
     ) -> tuple[Floats, Floats]:
-        values, policy = np.where(self.at_goal, 0.0, np.inf), np.zeros(usable.shape)
-        if usable.any():
-            chains = Chains.of(kernel, usable, np.ones(self.n_states), self.discount)
-            net = chains.network
-            if (found := chains.plan(table.take(net.pairs))) is None:
-                raise InputError(why)
-            values[usable.any(axis=1)] = found[0]
-            policy.put(net.pairs, found[1])
-        return values, policy
+        if (found := plan_everywhere(kernel, usable, table, self.discount)) is None:
+            raise InputError(why)
+        return np.where(self.at_goal, 0.0, found[0]), found[1]

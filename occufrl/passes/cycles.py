@@ -94,7 +94,7 @@ def eliminate_values(
     if not _factor_chain(net, pattern, exits, policy, factors, work) > 0.0:
         return False
     for k in range(len(values)):
-        solve(pattern, factors, work[1], np.bool_(False), values[k], work[2])
+        solve(pattern, factors, work[1], False, values[k], work[2])
     return True
 
 
@@ -117,7 +117,7 @@ def eliminate_masses(
         return False
     for x in range(mass.size):
         mass[x] = net.initial[x]
-    solve(pattern, factors, work[1], np.bool_(True), mass, work[2])
+    solve(pattern, factors, work[1], True, mass, work[2])
     for x in range(mass.size):
         if log_mass[x] > -math.inf:
             if not 1 / _WIDEST < mass[x] < _WIDEST:

@@ -66,8 +66,8 @@ class CyclicPolytope(OccupancyPolytope):
         """The value of `minimize` for each row of flat tables. One equal to the last is reused."""
         changed = np.append(True, (tables[1:] != tables[:-1]).any(axis=1))
         losses = tables[changed].take(self._folded.pairs, axis=1)
-        least: Floats = np.array([self._for_plans.least_value(one) for one in losses])
-        return least[changed.cumsum() - 1]
+        least = np.array([self._for_plans.least_value(one) for one in losses])
+        return np.asarray(least[changed.cumsum() - 1])
 
     def _state_masses(self, policies: Floats) -> Floats:
         return np.array([self.mdp.occupancy(policy).sum(axis=1) for policy in policies])

@@ -102,4 +102,4 @@ class OccupancyPolytope(Polytope):
         if not logs:
             return self.mdp.transitions
         kernel = _layers.with_data(self.mdp.kernel, np.log(self.mdp.kernel.data))
-        return _layers.split(kernel, self.layout, dense=self.mdp._dense, fill=-np.inf)
+        return list(_layers.split(kernel, self.layout, dense=self.mdp._dense, fill=-np.inf))

@@ -202,3 +202,14 @@ def test_causal_entropy_is_recursive_logit():
     logit = np.exp(-costs) * (heads @ reach) / reach[:, None]
     assert step.method == "soft policy iteration"
     assert step.policy[mdp.reachable] == pytest.approx(logit[mdp.reachable], rel=1e-9)
+
+
+def test_a_cycle_that_pays_fills_the_bound_however_seldom_it_is_entered():
+    """Two free loops gain ln 2 a step, but the way to them costs 500."""
+    kernel = np.eye(3)[[[2, 1, 2], [1, 1, 2], [2, 2, 2]]]
+    mdp = oc.StationaryMDP(kernel, [1, 0, 0], goal=2, max_length=11)
+    losses = [[0, 500, 0], [0, 0, 0], [0, 0, 0]]
+    step = oc.solve(oc.OccupancyPolytope(mdp), losses, eta=1, regularizer=oc.CausalEntropy())
+    assert step.occupancy[:2] == pytest.approx(np.array([[0.5, 0, 0.5], [5, 5, 0]]))
+    # The flow f in and out of the loops has (f/1)·(f/10) = e^−500/4: their price is ln 2.
+    assert step.log_occupancy[0, 1] == pytest.approx((np.log(10 / 4) - 500) / 2, abs=1e-6)

@@ -50,8 +50,8 @@ class _Place:
         self.log_total = log_q.max() + np.log(np.exp(log_q - log_q.max()).sum())
         self.overrun = self.log_total - path.log_limit
         off_limit = self.overrun if path.average or here.price > 0 else max(self.overrun, 0.0)
-        errors = self.advantages / (self.curvature * self.depths), self.imbalances / depths
-        errors = np.concatenate([*errors, [off_limit]])
+        parts = self.advantages / (self.curvature * self.depths), self.imbalances / depths
+        errors = np.concatenate([*parts, [off_limit]])
         self.norm, self.worst = math.sqrt(errors @ errors), float(np.abs(errors).max())
 
 

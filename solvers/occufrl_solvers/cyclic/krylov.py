@@ -138,7 +138,7 @@ def _precondition(pattern: Pattern, w: _Work, factors: Floats, level: float, dv:
     for x in range(dv.size):
         mean += dv[x] * level
     if pattern.rank.size:
-        solve(pattern, factors, w.pivots, np.bool_(False), dv, w.inflow)
+        solve(pattern, factors, w.pivots, False, dv, w.inflow)
     else:
         for x in range(dv.size):
             dv[x] = dv[x] / w.pivots[x] + mean

@@ -73,9 +73,10 @@ class Search:
     def balance_groups(self) -> Iterator[Iterate]:
         """From the nearest occupancy known, and at last from one that is far from every face."""
         cost, psi = self.problem.cost, self.problem.regularizer
-        for start in (lambda: self.near, self._centre) if psi.steep else ():
-            if (here := start()) and (found := self._follow(cost, psi, here)):
-                yield found
+        if psi.steep and self.near and (found := self._follow(cost, psi, self.near)):
+            yield found
+        if psi.steep and (found := self._follow(cost, psi, self._centre())):
+            yield found
 
     def log_barrier(self) -> Iterator[Iterate]:
         """For a minimiser that can have zeros: the steps with ever less of a log barrier added.
