@@ -184,19 +184,11 @@ class Chains:
                 return iterate(matrix, diagonal, ones, 1e-3, steps) and steps.max() < _MOST_STEPS
         return False
 
-    def evaluate(
-        self, policy: Floats, losses: Floats, unit: Floats | None = None
-    ) -> tuple[Floats, Floats] | None:
-        """V and Q for each row of `losses`, or None if the policy circles for ever.
+    def values(self, policy: Floats, losses: Floats, unit: Floats | None = None) -> Floats | None:
+        """V for each row of `losses`, or None if the policy circles for ever.
 
         `unit` is what each state's error in V counts against, if the solve iterates.
         """
-        if (values := self.values(policy, losses, unit)) is None:
-            return None
-        return values, losses + (self.kernel @ values.T).T
-
-    def values(self, policy: Floats, losses: Floats, unit: Floats | None = None) -> Floats | None:
-        """The V of `evaluate`."""
         from occufrl.passes import cycles
 
         for direct in self.graph.methods:
