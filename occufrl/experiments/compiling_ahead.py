@@ -1,5 +1,6 @@
 """Filling the cache of compiled code, by using each feature once on a tiny model."""
 
+import signal
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from occufrl._inputs import Floats
 from occufrl.confidence import ConfidenceSet
 from occufrl.environments import Environment, load
 from occufrl.errors import InputError
@@ -19,7 +21,7 @@ from occufrl.learners.registry import learner_names, learner_options
 from occufrl.objectives import Distance
 from occufrl.polytopes import OccupancyPolytope
 from occufrl.progress import progress_bar
-from occufrl.regularizers import CausalEntropy, Tsallis
+from occufrl.regularizers import CausalEntropy, Regularizer, Tsallis
 from occufrl.solving import Budget, solve
 from occufrl.solving.compiled_step import compiling_everything
 from occufrl.solving.many import solve_many
@@ -31,20 +33,12 @@ def compile_ahead(jobs: int | None) -> Path:
     """Compile in so many processes, or on every core. Returns the folder of the cache."""
     from occufrl.jit.machine_code import cores
 
-    folder = _cache_folder()
-    # Processes that need the same function take turns, so unlike tasks come first.
-    tasks: list[Callable[[], None]] = [
-        partial(_learn, "anytime-ftrl"),
-        partial(_solve_with_unknown_kernel, "pairs"),
-        partial(_solve_with_unknown_kernel, "triples"),
-        *(partial(_solve, **ending) for ending in _ENDINGS),
-        partial(_solve, horizon=3),
-        partial(_solve_with_unknown_kernel, "pairs", discount=0.9),
-        partial(_solve_with_unknown_kernel, "triples", discount=0.9),
-        *(partial(_learn, name) for name in learner_names()),
-    ]
+    folder, tasks = _cache_folder(), _tasks()
     with (
-        ProcessPoolExecutor(min(jobs or cores(), len(tasks)), get_context("spawn")) as pool,
+        # Ctrl-C ends the others silently, and is this process's to report.
+        ProcessPoolExecutor(
+            min(jobs or cores(), len(tasks)), get_context("spawn"), _end_on_interrupt
+        ) as pool,
         progress_bar(len(tasks), "feature", shown=True) as advance,
     ):
         try:
@@ -54,6 +48,24 @@ def compile_ahead(jobs: int | None) -> Path:
         finally:
             pool.shutdown(cancel_futures=True)
     return folder
+
+
+def _tasks() -> list[Callable[[], None]]:
+    # Processes that need the same function take turns, so unlike tasks come first.
+    return [
+        partial(_learn, "anytime-ftrl"),
+        partial(_solve_with_unknown_kernel, "pairs"),
+        partial(_solve_with_unknown_kernel, "triples"),
+        *(partial(_solve, **ending) for ending in _ENDINGS),
+        partial(_solve, horizon=3),
+        partial(_solve_with_unknown_kernel, "pairs", discount=0.9),
+        partial(_solve_with_unknown_kernel, "triples", discount=0.9),
+        *(partial(_learn, name) for name in learner_names()),
+    ]
+
+
+def _end_on_interrupt() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _quietly(task: Callable[[], None]) -> None:
@@ -78,6 +90,19 @@ def _cache_folder() -> Path:
     return folder.parents[2 if folder.name == "__pycache__" else 0]
 
 
+class _OwnRegularizer(Regularizer):
+    """Tsallis ½ as a user would write it."""
+
+    def value(self, q: Floats) -> Floats:
+        return -2 * np.sqrt(q)
+
+    def derivative(self, q: Floats) -> Floats:
+        return -1 / np.sqrt(q)
+
+    def second_derivative(self, q: Floats) -> Floats:
+        return 0.5 / (q * np.sqrt(q))
+
+
 def _river(**ending: Any) -> Environment:
     return load("riverswim", states=3, **ending or {"horizon": 3})
 
@@ -92,7 +117,10 @@ def _solve(**ending: Any) -> None:
     solve_many(polytope, [losses] * 8, eta=1)
     for options in (
         {"regularizer": Tsallis(), "previous": step},
+        {"regularizer": _OwnRegularizer()},
         {"regularizer": "euclidean"},
+        {"regularizer": "euclidean", "eta": 1},
+        {"eta": 1e8},
         {"regularizer": CausalEntropy()},
         {"constraints": [budget]},
         {"objective": Distance(step.occupancy)},
@@ -106,6 +134,7 @@ def _solve_with_unknown_kernel(on: str, **ending: Any) -> None:
     for kind in ("box", "l1"):
         polytope = ConfidenceSet(env.mdp.layout, episodes=10, kind=kind).polytope
         polytope.minimize(env.losses)
+        polytope.minimize(env.losses, pessimistic=True)
         with suppress(InputError):
             solve(polytope, env.losses, eta=1, on=on)
 
