@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from occufrl._inputs import Floats
 from occufrl.passes.forms import ROUNDING_FLOOR, Network
@@ -13,6 +13,9 @@ from occufrl.regularizers import Regularizer
 from occufrl.solving.budget import Budgets
 from occufrl.solving.compiled_step import CompiledStep
 from occufrl.solving.smooth import SmoothTerm
+
+if TYPE_CHECKING:
+    from occufrl.solving.step import Step
 
 __all__ = ["Answer", "Criterion", "CvxpyConstraint", "Problem", "Solver"]
 
@@ -130,6 +133,10 @@ class Solver(ABC):
 
     def obstacle(self, problem: Problem) -> str | None:
         """Why the solver cannot take the problem, as the end of "it cannot take ...", or None."""
+        return None
+
+    def _at_once(self, problem: Problem) -> "Step | None":
+        """The very step that `solve` would make of its answers, if it has a shorter way to it."""
         return None
 
     def _fast_path(self, problem: Problem) -> CompiledStep | None:

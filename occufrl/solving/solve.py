@@ -70,6 +70,8 @@ def solve(
         constraints=constraints,
         tol=tol,
     )
+    if solver == "auto" and (step := as_solver(AUTO_ORDER[0])._at_once(problem)):
+        return step if problem.polytope is polytope else step._within(polytope)
     step = _solve_with_any(problem) if solver == "auto" else _solve_as_asked(solver, problem)
     if problem.objective is not None:
         problem.objective.check(step.point.occupancy)
