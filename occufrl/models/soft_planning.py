@@ -40,15 +40,19 @@ def soft_plan(
         start = np.where(greedy[1], 0.0, -np.inf)
     net, log_policy = chains.network, start
     temperature, policy = temperatures.take(net.owner), np.exp(start)
-    values, cost = np.zeros(net.n_states), cost.copy()
+    values, reduced = np.zeros(net.n_states), cost
     for rounds in range(1, _MAX_ROUNDS):
-        loss = cost + temperature * np.where(policy > 0, log_policy, 0.0)
+        loss = reduced + temperature * np.where(policy > 0, log_policy, 0.0)
         found = chains.values(policy, np.array([loss, np.ones(len(loss))][: 1 + may_circle]))
         if found is None or (may_circle and found[1].max() > _LONGEST):
             return None
-        # Only changes of v enter, so that its size adds no rounding.
-        values, cost, before = values + found[0], cost - chains.value_drops(found[0]), log_policy
-        policy, log_policy, errors = normalise(net.first_pair, -cost / temperature)
+        values, before = values + found[0], log_policy
+        if np.abs(found[0]).max() < 1:  # only the change of v enters, so its size adds no rounding
+            reduced = reduced - chains.value_drops(found[0])
+        else:
+            values -= 0.0 if chains.exits.any() else values[0]  # a bias has no level
+            reduced = cost - chains.value_drops(values)
+        policy, log_policy, errors = normalise(net.first_pair, -reduced / temperature)
         settled = np.abs(log_policy - before) <= _LAST_CHANGE * np.maximum(1, log_policy / -DEEP)
         if settled.all() or np.abs(errors).max() < _ROUNDING:
             return SoftPlan(log_policy, values, rounds)
