@@ -11,10 +11,10 @@ from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.points import Answer, Point
 from occufrl.regularizers import Regularizer
 from occufrl.solving.budget import Budgets
-from occufrl.solving.compiled_step import CompiledStep
 from occufrl.solving.smooth import SmoothTerm
 
 if TYPE_CHECKING:
+    from occufrl.solving.compiled_step import CompiledStep
     from occufrl.solving.step import Step
 
 __all__ = ["Answer", "Criterion", "CvxpyConstraint", "Problem", "Solver"]
@@ -139,7 +139,7 @@ class Solver(ABC):
         """The very step that `solve` would make of its answers, if it has a shorter way to it."""
         return None
 
-    def _fast_path(self, problem: Problem) -> CompiledStep | None:
+    def _fast_path(self, problem: Problem) -> "CompiledStep | None":
         """Its step for problems of this kind as one kernel, with the bits of `solve`."""
         return None
 
