@@ -144,6 +144,8 @@ def test_a_hard_step_needs_no_unrolled_kernel_either(monkeypatch):
     expected = oc.solve(oc.OccupancyPolytope(ring()), losses, eta=30, regularizer="tsallis")
     monkeypatch.setattr("occufrl._inputs.MAX_TRANSITIONS", 5000)
     monkeypatch.delitem(masses.METHODS, "newton-krylov")  # as if it had stalled
-    step = oc.solve(oc.OccupancyPolytope(ring()), losses, eta=30, regularizer="tsallis")
+    step = oc.solve(
+        oc.OccupancyPolytope(ring()), losses, eta=30, regularizer="tsallis", solver="newton"
+    )
     np.testing.assert_allclose(step.log_occupancy, expected.log_occupancy, rtol=0, atol=1e-8)
     assert step.method == "continuation"
