@@ -99,6 +99,8 @@ def fraction(name: str, value: object) -> float:
 
 def count(name: str, value: object, *, least: int = 1) -> int:
     """A whole number. A float such as 1e5 counts as one."""
+    if type(value) is int and least <= value <= 2**53:
+        return value
     if isinstance(value, bool) or not number(name, value).is_integer():
         raise InputError(f"{name} must be a whole number, not {value!r}")
     whole: int = int(value)  # type: ignore[call-overload]

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from occufrl._inputs import Booleans, Floats
+from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.errors import InputError
 from occufrl.models import ending
 from occufrl.models.chains import Chains
@@ -27,6 +27,14 @@ def recurrent_network(kernel: sparse.csr_array, usable: Booleans, layout: Layout
         )
     inside = label == label[reached[0]]
     return ending.cyclic_network(kernel, usable, np.zeros(len(label)), 1.0, inside)
+
+
+def lingering_states(
+    kernel: sparse.csr_array, usable: Booleans, initial: Floats, inside: Booleans
+) -> Integers:
+    """The states outside the closed class from which some policy never enters it."""
+    transient = ending.spread(kernel, usable, initial > 0) & ~inside
+    return np.flatnonzero(ending.circling_pairs(kernel, usable & transient[:, None]).any(axis=1))
 
 
 def entry(kernel: sparse.csr_array, policy: Floats, initial: Floats, inside: Booleans) -> Floats:

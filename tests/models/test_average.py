@@ -1,6 +1,7 @@
 """The average-reward model and its plans, against linear programs and powers of the chain."""
 
 import pickle
+import warnings
 
 import cvxpy as cp
 import numpy as np
@@ -110,3 +111,15 @@ def test_a_graph_keeps_the_criterion():
 def test_a_walk_that_never_ends_takes_no_ending(more):
     with pytest.raises(oc.InputError, match="never ends"):
         river(3, average=True, **more)
+
+
+def test_a_step_warns_if_a_policy_could_keep_out_of_the_closed_class():
+    def step(staying):
+        kernel = [[[staying, 1 - staying], [0, 1]], [[0, 1], [0, 1]]]
+        polytope = oc.OccupancyPolytope(oc.StationaryMDP(kernel, [1, 0], average=True))
+        return oc.solve(polytope, np.zeros((2, 2)), eta=1)
+
+    with pytest.warns(UserWarning, match="stay outside it for ever from state 0"):
+        step(1.0)
+    with warnings.catch_warnings(action="error"):
+        assert step(0.9).occupancy.ravel() == pytest.approx([0, 0, 0.5, 0.5])

@@ -8,6 +8,7 @@ import numpy as np
 from occufrl import passes
 from occufrl._inputs import Floats
 from occufrl.errors import SolverError
+from occufrl.models.average import lingering_states
 from occufrl.models.balances import Circulation
 from occufrl.models.stationary import StationaryMDP
 from occufrl.polytopes import kernels
@@ -55,8 +56,10 @@ class Cyclic(Geometry):
         return self.mdp.average or (limit is not None and occupancy.sum() > (1 - _AT_BOUND) * limit)
 
     def caveat(self, point: Point, regularizer: Regularizer, cost: Floats | None) -> str | None:
-        """That the default bound on the length binds."""
-        if self.mdp.average or self.mdp._max_length or not self.holds_total(point.occupancy):
+        """That the default bound on the length binds, or that a walk need not settle."""
+        if self.mdp.average:
+            return self._about_lingering
+        if self.mdp._max_length or not self.holds_total(point.occupancy):
             return None
         bound = f"the default max_length of {self.mdp.max_length:g} steps on average"
         if cost is not None and has_no_minimum(self.chains, cost, regularizer):
@@ -69,6 +72,18 @@ class Cyclic(Geometry):
             f"this step is held to {bound}, and its episodes would be longer without that; "
             "give max_length= to choose the bound"
         )
+
+    @cached_property
+    def _about_lingering(self) -> str | None:
+        mdp, layout = self.mdp, self.mdp.layout
+        usable, inside = vars(mdp)["_usable"], mdp.reachable.any(axis=1)
+        for state in lingering_states(mdp.kernel, usable, layout.initial, inside)[:1]:
+            return (
+                f"this step puts all its mass on the closed class, although a policy could stay "
+                f"outside it for ever from {layout.describe(int(state))}; to count such policies, "
+                "let the walk restart, or give a discount"
+            )
+        return None
 
     def shifted_cost(self, losses: Floats, eta: float) -> tuple[Floats, Floats, float]:
         """ηL, less a constant if all policies pay it equally often; its total; and the scale."""
