@@ -86,6 +86,7 @@ class Bandit(Statewise):
             following,
         ):
             # The estimator says so if the arm played had no chance.
+            assert self._estimator is not None
             self._estimator(episode, self._polytope, self._policy, number)
             raise InputError(OVERFLOW)
         self._keep(following)

@@ -250,7 +250,9 @@ class FTRL(Learner):
         losses, hint = history.estimate if continuing else history.total, None
         if self._hint is not None:
             hint = self.layout.as_table(self._hint(history), "the hint")
-            losses = losses + hint - (history.hint if continuing else 0.0)
+            losses = (
+                losses + hint - (history.hint if continuing and history.hint is not None else 0.0)
+            )
         eta = self.eta
         if not isinstance(eta, float):
             eta = eta(history.rounds + 1) if callable(eta) else _chosen(eta, history)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -114,7 +114,7 @@ class ControlVariate:
         `visits` is q, or q̄, at the visited pairs, and `rates` is η there.
         """
         layout, memory, estimate = polytope.layout, memory.copy(), np.empty(polytope.layout.shape)
-        powers: Any = self.powers or SHANNON.powers
+        powers = self.powers or cast(Powers, SHANNON.powers)
         if layout.has_cycles:  # visits come in clusters, so a large E does not make one overdue
             memory[AWAITED:] = 0.0
         # Over Ω_t the network holds one plausible kernel, and that serves the cap.

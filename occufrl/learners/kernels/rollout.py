@@ -1,7 +1,7 @@
 """The loop of a compiled rollout, for one run or for one in each lane."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -110,7 +110,8 @@ def _scratch(net: Network, size: int, on_triples: bool) -> _Scratch:
         place[j], flow[j] = -1, 0.0
     for i in range(net.pairs.size):
         place[net.pairs[i]] = i
-        for _ in range(max(1, on_triples * np.int64(net.out_start[i + 1] - net.out_start[i]))):
+        moves: Any = np.int64(net.out_start[i + 1] - net.out_start[i])
+        for _ in range(max(1, on_triples * moves)):
             source[z], z = i, z + 1
     by_step = np.empty(horizon, np.int64), np.empty(horizon), np.empty(horizon)
     return _Scratch(place, source[:z], *by_step, flow, np.empty(size), np.empty((3, z)))

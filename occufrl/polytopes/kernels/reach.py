@@ -1,5 +1,8 @@
 """How likely a policy can be to visit a state, over all plausible kernels."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
@@ -13,6 +16,8 @@ from occufrl.passes.rows import _sort, cheapest_row, is_ball
 _TARGETS = 32
 # A layer's distinct sets are padded to a multiple of this, so that no loop has a scalar tail.
 _PADDING = 8
+# The network's indices are unsigned, and mixing them with signed numbers would give floats.
+_signed: Callable[[Any], Any] = np.int64
 
 
 @kernel
@@ -27,11 +32,11 @@ def extreme_reach(
     net = Network(*arrays)
     most_states = most_pairs = box_rows = box_columns = 0
     for h in range(net.layers.size - 1):
-        pairs = np.int64(net.first_pair[net.layers[h + 1]] - net.first_pair[net.layers[h]])
-        most_states = max(most_states, np.int64(net.layers[h + 1] - net.layers[h]))
+        pairs = _signed(net.first_pair[net.layers[h + 1]] - net.first_pair[net.layers[h]])
+        most_states = max(most_states, _signed(net.layers[h + 1] - net.layers[h]))
         most_pairs = max(most_pairs, pairs + _PADDING)
         if _is_full_box(net, sets, h):
-            box_rows = max(box_rows, np.int64(net.layers[h + 2] - net.layers[h + 1]))
+            box_rows = max(box_rows, _signed(net.layers[h + 2] - net.layers[h + 1]))
             box_columns = max(box_columns, pairs + _PADDING)
     together, bounds = min(_TARGETS, targets.size), np.empty(targets.size)
     values = np.empty((together, most_states))
@@ -62,8 +67,8 @@ def _is_full_box(net: Network, sets: RowSets, h: int) -> bool:
     if is_ball(sets) or h + 2 >= net.layers.size:
         return False
     first, last = net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]
-    entries = np.int64(net.out_start[last] - net.out_start[first])
-    return bool(entries == np.int64(last - first) * np.int64(net.layers[h + 2] - net.layers[h + 1]))
+    entries = _signed(net.out_start[last] - net.out_start[first])
+    return bool(entries == _signed(last - first) * _signed(net.layers[h + 2] - net.layers[h + 1]))
 
 
 @leaf
@@ -97,11 +102,11 @@ def _back_up(
     first_state, last_state = net.layers[h], net.layers[h + 1]
     first_pair, full = net.first_pair[first_state], _is_full_box(net, sets, h)
     width = (count + _PADDING - 1) // _PADDING * _PADDING
-    size = np.int64(net.layers[h + 2] - last_state) if full else 0
+    size = _signed(net.layers[h + 2] - last_state) if full else 0
     lower, slack = boxes[0, :size], boxes[1, :size]
     unplaced, spare, least = by_set[0, :width], by_set[1, :width], by_set[2, :width]
     for c in short_range(0, width if full else 0):
-        start, rest = np.uint64(net.out_start[column[1, min(np.int64(c), count - 1)]]), 1.0
+        start, rest = np.uint64(net.out_start[column[1, min(_signed(c), count - 1)]]), 1.0
         for j in short_range(0, size):
             lower[j, c] = sets.lower[start + j]
             slack[j, c], rest = sets.upper[start + j] - lower[j, c], rest - lower[j, c]
@@ -111,18 +116,18 @@ def _back_up(
         if targets[k] < last_state:
             if targets[k] >= first_state:
                 fill(ahead, 0.0)
-                ahead[targets[k] - np.int64(first_state)] = sign
+                ahead[targets[k] - _signed(first_state)] = sign
             continue
         if full:
             _sort(ahead[:size], order)
             _fill_boxes(lower, slack, unplaced, ahead, order, spare, least)
         for c in short_range(0, 0 if full else count):
             i = column[1, c]
-            start = np.int64(net.out_start[i])
+            start = _signed(net.out_start[i])
             cost = by_state[0, : net.out_start[i + 1] - start]
             for j in short_range(0, cost.size):
-                cost[j] = ahead[net.out_state[start + np.int64(j)] - last_state]
-            least[c] = cheapest_row(sets, np.int64(i), start, cost, order, by_state[1])
+                cost[j] = ahead[net.out_state[start + _signed(j)] - last_state]
+            least[c] = cheapest_row(sets, _signed(i), start, cost, order, by_state[1])
         for x in short_range(first_state, last_state):
             mean = 0.0
             for i in short_range(net.first_pair[x], net.first_pair[x + 1]):

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -25,6 +24,7 @@ _ONE_LANE, _ALL_LANES = (0,), (0,) * WIDTH
 # Lanes need eight times the memory, and gain nothing once that has left the caches.
 _MOST_PAIRS = 100_000
 _CACHE_LINE = 64
+_Constants = tuple[Flat, RowSets | None, Floats, Floats, Floats]
 
 
 def compiled_step(problem: Problem) -> CompiledStep | None:
@@ -41,7 +41,7 @@ def compiled_step(problem: Problem) -> CompiledStep | None:
     return export(_alone, _in_lanes if wide else None)
 
 
-def _constants(powers: Powers, polytope: Polytope, width: int) -> tuple[Any, ...]:
+def _constants(powers: Powers, polytope: Polytope, width: int) -> _Constants:
     """The network, its sets, the powers, and a workspace that all steps of a rollout share."""
     size = memory_needed(polytope._folded, powers.exponents.size) * width
     spare = np.empty(size + _CACHE_LINE // 8)
@@ -50,12 +50,12 @@ def _constants(powers: Powers, polytope: Polytope, width: int) -> tuple[Any, ...
 
 
 @kernel
-def _alone(constants: Flat, costs: Floats, starts: Floats, scales: Floats) -> Flat:
+def _alone(constants: _Constants, costs: Floats, starts: Floats, scales: Floats) -> Flat:
     return _steps(*constants, costs, starts, scales, _ONE_LANE)
 
 
 @kernel
-def _in_lanes(constants: Flat, costs: Floats, starts: Floats, scales: Floats) -> Flat:
+def _in_lanes(constants: _Constants, costs: Floats, starts: Floats, scales: Floats) -> Flat:
     return _steps(*constants, costs, starts, scales, _ALL_LANES)
 
 
