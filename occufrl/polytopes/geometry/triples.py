@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
+from occufrl.jit.ahead import compile_elsewhere
+from occufrl.passes.forms import Measured
 from occufrl.polytopes import kernels
+from occufrl.polytopes.geometry.base import Domain
 from occufrl.polytopes.geometry.optimistic_kernel import OptimisticKernel, transition_keys
-from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
+from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point, vector
 from occufrl.regularizers import SHANNON, Regularizer
 
 
@@ -18,6 +21,15 @@ class Triples(OptimisticKernel):
     name = "triples"
     differentiable = True
 
+    def __init__(self, polytope: Domain) -> None:
+        super().__init__(polytope)
+        if not polytope.layout.has_cycles:
+            compile_elsewhere(kernels.certify_triples, self._example)
+
+    def _example(self) -> tuple[object, ...]:
+        """Arguments of the types that the certificate's kernel takes."""
+        return tuple(self.network), self.sets, NOTHING, NOTHING, NOTHING
+
     def has_residual(self, regularizer: Regularizer) -> bool:
         return regularizer == SHANNON
 
@@ -25,9 +37,12 @@ class Triples(OptimisticKernel):
         if not self.has_residual(regularizer):
             return Certificate(self.follow(answer), math.inf, None)
         log_weights, log_rows = self.read(answer)
-        found = kernels.certify_triples(tuple(self.network), self.sets, cost, log_weights, log_rows)
-        residual, unexplained, gap = found[5:]
-        return Certificate(Point(*found[:5], log_rows), gap, residual, 0.0, unexplained)
+        arguments = tuple(self.network), self.sets, cost, log_weights, log_rows
+        found = Measured(*kernels.certify_triples(*arguments))
+        point = Point(
+            found.policy, found.log_policy, found.log_mass, found.flow, found.values, log_rows
+        )
+        return Certificate(point, found.gap, found.residual, 0.0, found.unexplained)
 
     def spread(self, values: Any) -> Any:
         return self.network.spread(values)
