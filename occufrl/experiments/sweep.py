@@ -80,7 +80,11 @@ def compare(
         raise InputError(f"tuning uses the seeds {tuning.SEEDS}, so report on others")
     interval = _inputs.nonnegative("checkpoint_seconds", checkpoint_seconds)
     budgets = _shared_budgets(options)
-    settings = grid.expand(learners, options, list(inspect.signature(compare).parameters)[2:-1])
+    own_names = list(inspect.signature(compare).parameters)[2:-1]
+    settings = grid.expand(learners, options, own_names)
+    if block is not None and any("block" in one.open_options() for one in settings):
+        # As with `delay`, a user's function that names the option gets it instead.
+        settings, block = grid.expand(learners, options | {"block": block}, own_names), None
     mdp, adversary, about = _arena(source, adversary, episodes)
     if block is not None:
         about["block"] = block = _inputs.count("block", block)

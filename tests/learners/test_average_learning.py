@@ -51,3 +51,11 @@ def test_blocks_belong_to_the_experiment_and_to_average_reward(tmp_path):
     for ending in ({"horizon": 3}, {"discount": 0.5}):
         with pytest.raises(oc.InputError, match="average=True"):
             oc.compare(oc.load("riverswim", **ending), "uniform", block=5, episodes=2)
+
+
+def test_a_function_that_names_block_gets_it():
+    def scaled(mdp, block):
+        return oc.make_learner("po", mdp, eta=1 / block)
+
+    results = oc.compare(oc.load("random"), scaled, block=[2, 4], episodes=2, seeds=1)
+    assert results.runs["eta"].tolist() == [0.5, 0.25]
