@@ -32,7 +32,7 @@ from occufrl.storage.policy_file import load_policy, policy_table
 from occufrl.storage.saving import save, step_table
 from occufrl.validation import validate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "FTRL",
