@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 
 import occufrl as oc
 from release import in_release
@@ -24,6 +25,7 @@ PAIRS = [
 
 def turn(model, learner, episodes, seeds):
     """Print the processor time of an episode, the mean regret and the largest residual."""
+    warnings.filterwarnings("error", ".*failed")
     source, options = MODELS[model]
     env, eager = oc.load(source, **options), contextlib.nullcontext
     with contextlib.suppress(ImportError):  # the release always compiles
