@@ -143,7 +143,7 @@ def test_a_hard_step_needs_no_unrolled_kernel_either(monkeypatch):
     losses = np.random.default_rng(2).random(ring().layout.shape)
     expected = oc.solve(oc.OccupancyPolytope(ring()), losses, eta=30, regularizer="tsallis")
     monkeypatch.setattr("occufrl._inputs.MAX_TRANSITIONS", 5000)
-    monkeypatch.delitem(masses.METHODS, "newton-krylov")  # as if it had stalled
+    monkeypatch.setitem(masses.METHODS, "newton-krylov", lambda problem: iter(()))  # it stalls
     step = oc.solve(
         oc.OccupancyPolytope(ring()), losses, eta=30, regularizer="tsallis", solver="newton"
     )

@@ -134,7 +134,7 @@ def test_the_nested_method_spares_most_of_a_slippery_path(monkeypatch):
     mdp = oc.StationaryMDP(*HARD.grid(100), discount=0.99)
     polytope, losses = oc.OccupancyPolytope(mdp), np.random.default_rng(0).random((100, 4))
     nested = oc.solve(polytope, losses, eta=3000)
-    monkeypatch.delitem(methods.METHODS, "nested newton")
+    monkeypatch.setitem(methods.METHODS, "nested newton", lambda search: iter(()))
     along = oc.solve(polytope, losses, eta=3000)
     assert (nested.method, along.method) == ("nested newton", "group balancing")
     assert nested.iterations < along.iterations / 2
