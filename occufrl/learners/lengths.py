@@ -5,6 +5,7 @@ from typing import cast
 
 from occufrl.learners.rates import Tradeoff, positive_log, tradeoff
 from occufrl.models.layered import MDP, LayeredMDP
+from occufrl.models.stationary import StationaryMDP
 from occufrl.regularizers import SHANNON, Regularizer
 
 
@@ -15,7 +16,9 @@ def usual_length(mdp: MDP) -> float:
     """
     if mdp.layout.average:
         return 1.0
-    return max(1.0, mdp._least_length) if mdp.layout.has_cycles else mdp.horizon
+    if mdp.layout.has_cycles:
+        return max(1.0, cast(StationaryMDP, mdp)._least_length)
+    return mdp.layout.horizon
 
 
 def any_tradeoff(

@@ -97,11 +97,9 @@ def _add_legend(ax: "Axes", entries: Sequence[tuple[str, Any]], note: str, data:
     ours = {artist.get_label(): label for label, artist in entries}
 
     def drawn(size: float, columns: int, **place: Any) -> tuple["Legend", float, float]:
-        tight = {"labelspacing": 0.25, "columnspacing": 1.0, "handletextpad": 0.5}
-        place |= {"alignment": "left"}
-        made = ax.legend(
-            title=note, fontsize=size, title_fontsize=size, ncols=columns, **tight, **place
-        )
+        place |= {"labelspacing": 0.25, "columnspacing": 1.0, "handletextpad": 0.5}
+        place |= {"fontsize": size, "title_fontsize": size, "alignment": "left"}
+        made = ax.legend(title=note, ncols=columns, **place)
         for text in made.get_texts():
             if text.get_text() in ours:
                 text.set(text=ours[text.get_text()], **AS_TEXT)

@@ -70,7 +70,8 @@ def monte_carlo(validation: Validation, *, ax: "Axes | None" = None) -> "Axes":
     unchecked, shown = validation.unchecked.ravel() & ~rejected, exact + seen > 0
     least = np.minimum(exact, seen)[shown].min(initial=1) / 2
     most = max(1.0, 1.5 * np.maximum(exact, seen).max())
-    entries = [("equal", ax.plot([least, most], [least, most], color=GREY, linewidth=0.8)[0])]
+    [diagonal] = ax.plot([least, most], [least, most], color=GREY, linewidth=0.8)
+    entries: list[tuple[str, Any]] = [("equal", diagonal)]
     for name, chosen, colour, marker in (
         ("accepted", shown & ~rejected & ~unchecked, COLOURS[0], "."),
         ("unchecked", unchecked, GREY, "+"),
@@ -85,7 +86,8 @@ def monte_carlo(validation: Validation, *, ax: "Axes | None" = None) -> "Axes":
     ax.set_xscale("symlog", linthresh=one_visit)
     ax.set_yscale("symlog", linthresh=one_visit)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.get_major_locator().set_params(numticks=max(3, axis.get_tick_space()))
+        locator: Any = axis.get_major_locator()
+        locator.set_params(numticks=max(3, axis.get_tick_space()))
     ax.set(xlim=(least, most), ylim=(least, most), xlabel="exact occupancy q(x,a)")
     ax.set_ylabel("sampled frequency")
     title = f"Monte Carlo check {'passed' if validation.passed else 'failed'}"

@@ -169,7 +169,7 @@ def _with_returns(
 ) -> Validation:
     episodes = episodes_of(mdp, policy, count)
     cut = outlook(mdp, policy, episodes, claim)
-    checked_episodes(episodes.count, math.ceil(cut.length))
+    checked_episodes(episodes.number, math.ceil(cut.length))
     visits = play(mdp, policy, episodes, cut.steps, seed, progress).visits.astype(float)
     exposure, tested = episodes.exposure[:, None], max(1, int(np.count_nonzero(claim)))
     least, most = exposure * (claim - cut.beyond).clip(0), exposure * claim

@@ -27,7 +27,7 @@ class Sample(NamedTuple):
 class Episodes(NamedTuple):
     """Independent episodes, which stand for `exposure` times the occupancy at each state."""
 
-    count: int
+    number: int
     start: Floats
     ends: Booleans  # the states at which an episode stops on arriving
     exposure: Floats
@@ -84,9 +84,9 @@ def play(
     if not layout.has_cycles:
         most_steps = layout.horizon
     visits, counts = np.zeros(layout.shape, dtype=np.int64), np.zeros(kernel.nnz)
-    with progress_bar(episodes.count, "episode", shown=progress) as advance:
-        for done in range(0, episodes.count, _BATCH):
-            size, taken = min(_BATCH, episodes.count - done), 0
+    with progress_bar(episodes.number, "episode", shown=progress) as advance:
+        for done in range(0, episodes.number, _BATCH):
+            size, taken = min(_BATCH, episodes.number - done), 0
             states = _first_states(mdp, episodes, range(done, done + size), rng)
             while len(states) and taken < most_steps:
                 actions = choices.indices[_draw(choices, states, rng.random(len(states)))]
@@ -105,11 +105,11 @@ def play(
 
 def _first_states(mdp: MDP, episodes: Episodes, batch: range, rng: np.random.Generator) -> Integers:
     if mdp.layout.average:  # each class has a fixed number of cycles
-        until = np.rint(episodes.count * episodes.start).cumsum()
+        until = np.rint(episodes.number * episodes.start).cumsum()
         return np.searchsorted(until, batch, side="right")
     states: Integers = rng.choice(len(episodes.start), len(batch), p=episodes.start)
     if mdp.layout.has_cycles:
-        rng.random(len(batch))  # so that a seed draws the episodes that it always has
+        rng.random(len(batch))  # unused, but a seed must draw the episodes of earlier releases
     return np.asarray(states[~mdp.layout.at_goal[states]])
 
 

@@ -38,7 +38,7 @@ def outlook(mdp: MDP, policy: Floats, episodes: Episodes, claim: Floats) -> Outl
     states = np.arange(mdp.n_states)
     group = states % np.clip(_MOST_WORK // onward.size, 1, mdp.n_states)
     steps, length, ahead = 0, 0.0, np.zeros((mdp.n_states, group.max() + 1))
-    while (share := left.sum()) * episodes.count > 1e-9 and steps < _LONGEST:
+    while (share := left.sum()) * episodes.number > 1e-9 and steps < _LONGEST:
         if steps >= _LONG and share <= _FEW_LEFT:
             break
         steps, length, left, late = steps + 1, length + share, forward @ left, forward @ late
