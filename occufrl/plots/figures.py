@@ -103,7 +103,7 @@ def _add_legend(ax: "Axes", entries: Sequence[tuple[str, Any]], note: str, data:
         for text in made.get_texts():
             if text.get_text() in ours:
                 text.set(text=ours[text.get_text()], **AS_TEXT)
-        width, height = made.get_window_extent().size / ax.bbox.size
+        width, height = np.divide(made.get_window_extent().size, ax.bbox.size)
         return made, width, height
 
     size = FontProperties(size=rcParams["legend.fontsize"]).get_size_in_points()
