@@ -278,13 +278,13 @@ def _carved(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 @_builtin(
-    lanes.room,
+    lanes.workspace,
     lambda like, rows, size: like.copy(ndim=2, layout="C", readonly=False)(
         like, types.int64, types.int64
     ),
     3,
 )
-def _room(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _workspace(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, shape = signature.return_type, values[1:]
     size = _INT64(8 * WIDTH if kind.dtype == LANES else 8)
     memory = context.nrt.meminfo_alloc_aligned(builder, builder.mul(builder.mul(*shape), size), 64)

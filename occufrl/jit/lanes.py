@@ -58,7 +58,7 @@ def gathered(vector: Floats, indices: Integers, first: int | np.integer) -> floa
     return float(vector[indices[first]])
 
 
-def room(like: Floats, rows: int, size: int) -> Floats:
+def workspace(like: Floats, rows: int, size: int) -> Floats:
     """A new (rows, size) array of the same kind of number as `like`."""
     return np.empty((rows, size))
 

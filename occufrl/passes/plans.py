@@ -4,7 +4,7 @@ import numpy as np
 
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import kernel
-from occufrl.jit.lanes import as_numbers, lane, room
+from occufrl.jit.lanes import as_numbers, lane, workspace
 from occufrl.passes.costs import regret_of_actions
 from occufrl.passes.forms import Flat, Network
 from occufrl.passes.layered import occupancy
@@ -42,7 +42,8 @@ def least_losses(arrays: Flat, tables: Floats, lanes: tuple[int, ...]) -> Floats
     fresh[count] = least.size
     columns = np.zeros((net.pairs.size, width))
     loss = as_numbers(columns, lanes)
-    values, onward = room(loss, 1, net.first_pair.size - 1)[0], room(loss, 1, loss.size)[0]
+    values = workspace(loss, 1, net.first_pair.size - 1)[0]
+    onward = workspace(loss, 1, loss.size)[0]
     for first in range(0, count, width):
         for k in range(min(width, count - first)):
             table = tables[fresh[first + k]]

@@ -20,8 +20,8 @@ from occufrl.jit.lanes import (
     gathered,
     lane,
     negated,
-    room,
     where,
+    workspace,
 )
 from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero, fill, logarithm
@@ -84,15 +84,15 @@ def blocks_of(net: Network) -> Blocks:
     first_column = np.empty(most, np.int64)
     _cut(net, first_block, first_pair, first_column)
     n_blocks, n_columns = first_block[-1], first_column[first_block[-1]]
-    like = as_numbers(room(net.initial, 1, SIZE), _LANES)
-    table, by_block = room(like, 7, n_columns), room(like, 4, n_blocks)
+    like = as_numbers(workspace(net.initial, 1, SIZE), _LANES)
+    table, by_block = workspace(like, 7, n_columns), workspace(like, 4, n_blocks)
     blocks = Blocks(
         first_block, first_pair, first_column,
         np.empty(n_blocks, np.bool_), np.empty(n_blocks, np.bool_),
-        np.empty(n_columns * SIZE, np.int64), room(net.initial, 3, n_states),
+        np.empty(n_columns * SIZE, np.int64), workspace(net.initial, 3, n_states),
         np.empty(n_states, np.int8),
         table[0], table[1], table[2], table[3], table[4], table[5], table[6],
-        by_block[0], by_block[1], by_block[2:], room(like, 1, n_states)[0],
+        by_block[0], by_block[1], by_block[2:], workspace(like, 1, n_states)[0],
     )  # fmt: skip
     _find_states(net, blocks)
     return blocks

@@ -52,15 +52,16 @@ class CyclicResponse:
 
     def _whole_matrix(self) -> sparse.sparray:
         """The balances, Σ π d ln q = d ln m and any total, in the levels, d ln m and any dλ."""
-        terms, balances, softness = self._terms, self._balances, self._terms.inverse_curvature
+        terms, balances = self._terms, self._balances
+        inverse_curvature = terms.inverse_curvature
         summing = summing_matrix(self._owner, len(balances.pinned) - 1)
         rows = [balances.jacobian(self._shares), summing * terms.policy]
         columns = [balances.drops, summing.T]
-        scales = [softness, self._carried]
+        scales = [inverse_curvature, self._carried]
         if self._total is not None:
             rows.append(self._total[None])
-            columns.append(np.ones((len(softness), 1)))
-            scales.append(-softness)
+            columns.append(np.ones((len(inverse_curvature), 1)))
+            scales.append(-inverse_curvature)
         self._rows = sparse.vstack([*map(sparse.csr_array, rows)], format="csr")
         self._moves = sparse.hstack(
             [
@@ -72,7 +73,7 @@ class CyclicResponse:
         # Where s·c is tiny, it would be lost in Σ π (1 − s·c) − 1.
         matrix, n = (self._rows @ self._moves).tolil(), summing.shape[0]
         masses = np.arange(n + 1, 2 * n + 1)
-        matrix[masses, masses] = -(summing @ (terms.policy * softness * terms.coupling))
+        matrix[masses, masses] = -(summing @ (terms.policy * inverse_curvature * terms.coupling))
         pinned = np.flatnonzero(balances.pinned)
         matrix[pinned, pinned] = 1
         return matrix

@@ -226,13 +226,13 @@ def certify_pairs(
             if takers[0] >= 0:
                 _check_faint_mass(lower, radius, row, shared.log_q[i], takers, worst)
         for x in range(net.layers[h], net.layers[h + 1]):
-            pairs, softness = range(net.first_pair[x], net.first_pair[x + 1]), 0.0
+            pairs, inverse_curvature = range(net.first_pair[x], net.first_pair[x + 1]), 0.0
             for i in pairs:
                 states.values[x] += policy[i] * (cost[i] + slope[i] + onward[shared.leader[i]])
                 size = abs(cost[i]) + abs(slope[i]) + sizes[shared.leader[i]]
                 states.sizes[x] += policy[i] * size
-                softness += policy[i] / curvature[i]
-            states.scales[x] = max(1.0, -log_mass[x] / DEEP) / softness
+                inverse_curvature += policy[i] / curvature[i]
+            states.scales[x] = max(1.0, -log_mass[x] / DEEP) / inverse_curvature
             witness[x] = states.values[x] if gains.size else multipliers[x]
             witness[x] += 1e-15 * states.sizes[x]
             for i in pairs:

@@ -6,7 +6,7 @@ import numpy as np
 
 from occufrl._inputs import Floats
 from occufrl.jit.compiling import inlined, kernel, leaf
-from occufrl.jit.lanes import any_lane, negated, room, where
+from occufrl.jit.lanes import any_lane, negated, where, workspace
 from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero
 from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, Flat, Network, RowSets
@@ -99,7 +99,7 @@ def advantage_errors(
     A pair's own terms are Q + V under |cost| + |slope|. The gap is the Lagrangian bound at V.
     """
     n_states = net.first_pair.size - 1
-    values, by_pair = room(cost, 1, n_states)[0], room(cost, 3, cost.size)
+    values, by_pair = workspace(cost, 1, n_states)[0], workspace(cost, 3, cost.size)
     errors, loss, sizes = by_pair[0], by_pair[1], by_pair[2]
     for i in range(cost.size):
         loss[i] = cost[i] + slope[i]
@@ -122,7 +122,7 @@ def advantage_errors(
         gap += _gap_term(flow[i] * curvature[i], errors[i])
     if not any_lane(residual > 1e-9):
         return values, residual, residual, gap
-    state_sizes, unexplained = room(cost, 1, n_states)[0], 0.0
+    state_sizes, unexplained = workspace(cost, 1, n_states)[0], 0.0
     for i in range(cost.size):
         loss[i] = abs(cost[i]) + abs(slope[i])
     evaluate_backward(net, policy, loss, state_sizes, sizes)
@@ -135,11 +135,11 @@ def advantage_errors(
 @kernel
 def follow(net: Network, log_weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """π, ln π, ln m and q of the policy that is proportional to exp(log_weights)."""
-    by_pair = room(log_weights, 3, net.pairs.size)
-    by_state = room(log_weights, 2, net.first_pair.size - 1)
+    by_pair = workspace(log_weights, 3, net.pairs.size)
+    by_state = workspace(log_weights, 2, net.first_pair.size - 1)
     policy, log_policy, flow = by_pair[0], by_pair[1], by_pair[2]
     mass, log_mass = by_state[0], by_state[1]
-    share = room(log_weights, 1, net.in_pair.size)[0]
+    share = workspace(log_weights, 1, net.in_pair.size)[0]
     _normalise(net, log_weights, policy, log_policy, mass)
     flow_forward(net, policy, log_policy, mass, log_mass, flow, share)
     return policy, log_policy, log_mass, flow
@@ -178,7 +178,7 @@ def certify_powers(
     """The fields of `Measured`, by `follow` and `advantage_errors`, for qφ″(q) = Σ c·q^p."""
     net = Network(*arrays)
     policy, log_policy, log_mass, flow = follow(net, log_weights)
-    by_pair = room(cost, 3, cost.size)
+    by_pair = workspace(cost, 3, cost.size)
     slope, curvature, log_q = by_pair[0], by_pair[1], by_pair[2]
     for i in range(cost.size):
         log_q[i] = log_mass[net.owner[i]] + log_policy[i]
@@ -212,11 +212,11 @@ def certify_triples(
     """
     net = Network(*arrays)
     blocks = blocks_of(net)
-    given = room(blocks.row, 1, blocks.row.size)[0]
+    given = workspace(blocks.row, 1, blocks.row.size)[0]
     pack(net, blocks, log_rows, -math.inf, given)
     pose_rows(net, sets, cost, blocks)
     point = _follow_blocks(net, blocks, log_weights, given)
-    values, scratch = np.empty(net.first_pair.size - 1), room(cost, 4, net.pairs.size)
+    values, scratch = np.empty(net.first_pair.size - 1), workspace(cost, 4, net.pairs.size)
     errors = _triples_errors(net, sets, cost, blocks, given, point, values, scratch)
     return point[0], point[1], point[2], point[3], values, errors[0], errors[1], errors[2]
 

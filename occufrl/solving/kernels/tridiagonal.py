@@ -35,16 +35,16 @@ def factorise_step(
     for x in range(n):
         row[x], column[x], last, count = 1.0, 1.0, x, 0
         for i in short_range(net.first_pair[x], net.first_pair[x + 1]):
-            begin, end, softness = net.out_start[i], net.out_start[i + 1], inverse_curvature[i]
+            begin, end = net.out_start[i], net.out_start[i + 1]
             for t in short_range(begin, end):
-                y, pull = int(np.int64(net.out_state[t])), softness * shares[t]
+                y, pull = int(np.int64(net.out_state[t])), inverse_curvature[i] * shares[t]
                 row[y] -= weights[i] * net.out_probability[t]
                 column[y] += pull * coupling[i] - shares[t]
                 matrix.below[np.int64(matrix.origin[y]) + x] -= pull
                 matrix.diagonal[y] += pull * net.out_probability[t]
                 last = max(last, y)
-            onward = net.out_state[begin:end]
-            add_outer(matrix, softness, onward, shares[begin:], net.out_probability[begin:])
+            onward, onward_probability = net.out_state[begin:end], net.out_probability[begin:]
+            add_outer(matrix, inverse_curvature[i], onward, shares[begin:], onward_probability)
         for y in range(x, last + 1):
             states[count], left[count], right[count] = y, column[y], row[y]
             matrix.diagonal[y] += column[y] * row[y] / stiffness[x]

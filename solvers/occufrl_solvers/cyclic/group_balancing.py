@@ -60,15 +60,17 @@ class _Directions:
 
     def __init__(self, path: "Path", place: _Place) -> None:
         self._path, self._place, balances = path, place, place.balances
-        softness = 1 / place.curvature
-        weighted = balances.jacobian(place.shares, softness)
+        inverse_curvature = 1 / place.curvature
+        weighted = balances.jacobian(place.shares, inverse_curvature)
         solve, priced = balances.solver(weighted), path.log_limit < math.inf
-        costs = np.array([place.advantages, place.pending, np.full(len(softness), float(priced))])
+        costs = np.array(
+            [place.advantages, place.pending, np.full(len(inverse_curvature), float(priced))]
+        )
         rights = (weighted @ costs.T).T
         rights[0] -= place.imbalances
         self._levels = np.array([solve(right) if right.any() else right for right in rights])
         self._drops = (balances.drops @ self._levels.T).T
-        self.moves = softness * (self._drops - costs)
+        self.moves = inverse_curvature * (self._drops - costs)
         self._growths = self.moves @ np.exp(place.here.log_q - place.log_total)
         self._exponent = np.log(place.curvature / path.psi.curvature(place.here.log_q - 0.1)) * 10
         if not np.isfinite(self._growths).all():

@@ -32,7 +32,7 @@ class _Work(NamedTuple):
     leaving: Floats  # the chance of leaving the state
     counted: Floats  # the weight in the total
     q: Floats
-    softness: Floats  # 1/(qφ″)
+    inverse_curvature: Floats  # 1/(qφ″)
     exponent: Floats  # d ln(qφ″)/d ln q
     error: Floats  # of stationarity, in units of ln q
     conductance: Floats  # 1/φ″
@@ -47,7 +47,7 @@ class _Work(NamedTuple):
 @leaf
 def _linearise(exponents: Floats, weights: Floats, cost: Floats, log_q: Floats, w: _Work) -> float:
     """Fill the pairs' terms, for the cost less v − Pv. Returns the largest error."""
-    q, curvature, exponent, error = w.q, w.softness, w.exponent, w.error
+    q, curvature, exponent, error = w.q, w.inverse_curvature, w.exponent, w.error
     for i in range(q.size):
         q[i], curvature[i], exponent[i], error[i] = exp_or_zero(log_q[i]), 0.0, 0.0, cost[i]
     for k in range(exponents.size):
@@ -60,9 +60,9 @@ def _linearise(exponents: Floats, weights: Floats, cost: Floats, log_q: Floats, 
             curvature[i], error[i] = curvature[i] + weight[i], error[i] + weight[i] * (1 + log_q[i])
     worst = 0.0
     for i in range(q.size):
-        softness = w.softness[i] = 1 / curvature[i]
-        exponent[i], error[i] = exponent[i] * softness, error[i] * softness
-        w.conductance[i] = q[i] * softness
+        inverse_curvature = w.inverse_curvature[i] = 1 / curvature[i]
+        exponent[i], error[i] = exponent[i] * inverse_curvature, error[i] * inverse_curvature
+        w.conductance[i] = q[i] * inverse_curvature
         worst = max(worst, abs(error[i]) / max(1.0, log_q[i] * (-1 / DEEP)))
     return worst
 
@@ -228,7 +228,7 @@ def balance_states(
 
         moves, highest, moved = w.flow, _MOST_RISE, 0.0
         for i in range(size):
-            moves[i] = w.softness[i] * w.drops[i] - w.error[i]
+            moves[i] = w.inverse_curvature[i] * w.drops[i] - w.error[i]
             highest = max(highest, moves[i])
         length = _MOST_RISE / highest
         for i in range(size):

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from occufrl.jit.compiling import either, inlined, kernel, leaf
-from occufrl.jit.lanes import any_lane, negated, room, where, whole
+from occufrl.jit.lanes import any_lane, negated, where, whole, workspace
 from occufrl.jit.loops import short_range
 from occufrl.jit.signals import interrupt_pending
 from occufrl.jit.vectors import copy, dot, fill, logarithm
@@ -90,8 +90,11 @@ def find_masses(
     """
     net, powers = Network(*arrays), Powers(exponents, coefficients)
     if memory.size == 0:
-        memory = room(cost, 1, memory_needed(net, exponents.size))[0]
-    by_state, log_policy = room(cost, 2, net.first_pair.size - 1), room(cost, 1, net.pairs.size)[0]
+        memory = workspace(cost, 1, memory_needed(net, exponents.size))[0]
+    by_state, log_policy = (
+        workspace(cost, 2, net.first_pair.size - 1),
+        workspace(cost, 1, net.pairs.size)[0],
+    )
     log_mass, values = by_state[0], by_state[1]
     work, search = lay_out(net, memory, exponents.size)
     rows = _open_rows(net, sets, cost)

@@ -18,8 +18,8 @@ class Work(NamedTuple):
     action_values: Floats
     policy: Floats
     log_policy: Floats
-    softness: Floats  # the inverse curvature 1/(qφ″)
-    weight: Floats  # π·softness
+    inverse_curvature: Floats  # 1/(qφ″)
+    weight: Floats  # π·inverse_curvature
     flow: Floats
     change: Floats  # dQ, and then dq
     values: Floats

@@ -1,7 +1,7 @@
 """One layer of the backward pass: v(x) with Σ_a (φ′)⁻¹(v(x) − Q(x,a)) = e^u(x).
 
 Each function reads Q from `work.action_values`. It writes v, the policy, and for the Jacobian the
-softness s = 1/(qφ″(q)) of each pair and 1/Σπs of each state.
+inverse_curvature s = 1/(qφ″(q)) of each pair and 1/Σπs of each state.
 """
 
 import math
@@ -22,14 +22,14 @@ _CLOSE = 5e-7
 @inlined
 def softmin_layer(net: Network, h: int, weight: float, u: Floats, work: Work) -> None:
     """φ = weight·q ln q: π ∝ exp(−Q/weight) and v = softmin Q + weight·(1 + u)."""
-    first_state, last_state, softness = net.layers[h], net.layers[h + 1], 1 / weight
+    first_state, last_state, inverse_curvature = net.layers[h], net.layers[h + 1], 1 / weight
     for x in range(first_state, last_state):
         least = math.inf
         for i in short_range(net.first_pair[x], net.first_pair[x + 1]):
             least = min(least, work.action_values[i])
         for i in short_range(net.first_pair[x], net.first_pair[x + 1]):
-            work.log_policy[i] = (least - work.action_values[i]) * softness
-            work.softness[i] = softness
+            work.log_policy[i] = (least - work.action_values[i]) * inverse_curvature
+            work.inverse_curvature[i] = inverse_curvature
         work.values[x], work.stiffness[x] = least, weight
     softmax_rows(net.first_pair, first_state, last_state, work.log_policy, work.policy, work.level)
     for x in range(first_state, last_state):
@@ -54,7 +54,7 @@ def power_layer(
     Here g = k·e^(power·u) and d = (Q − min Q)/g. Newton's method finds t from (Σπ)^(−1/k) = 1,
     which is concave and nearly linear in t. It starts from the last pass's t.
     """
-    excess, policy, inverse = work.action_values, work.policy, work.softness
+    excess, policy, inverse = work.action_values, work.policy, work.inverse_curvature
     k, stride = -1 / power, 1 if coefficients.size > 1 else 0
     for x in range(net.layers[h], net.layers[h + 1]):
         work.stiffness[x] = -power * exp_or_zero(-power * u[x])
@@ -154,7 +154,7 @@ def sum_layer(
                 for k in range(size):
                     terms[k] = coefficients[k, i * stride] * powers[k]
                 log_policy[i], curvature = _spend(deficit[i] - least + level, exponents, terms)
-                policy[i], work.softness[i] = exp_or_zero(log_policy[i]), 1 / curvature
+                policy[i], work.inverse_curvature[i] = exp_or_zero(log_policy[i]), 1 / curvature
                 total += policy[i]
                 rate += policy[i] / curvature
             if not abs(total - 1) > _CLOSE:
@@ -162,7 +162,7 @@ def sum_layer(
                 break
             level = max(0.0, level + math.log(total) * total / rate) if total > 0.0 else 0.0
         for i in range(first, last):
-            policy[i] *= 1 - move * work.softness[i]
-            log_policy[i] -= move * work.softness[i]
+            policy[i] *= 1 - move * work.inverse_curvature[i]
+            log_policy[i] -= move * work.inverse_curvature[i]
         work.level[x], work.values[x] = (level + move) / unit, least - level - move
         work.stiffness[x] = 1 / rate

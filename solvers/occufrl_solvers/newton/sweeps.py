@@ -56,7 +56,7 @@ def _by_shares(net: Network, h: int, x: int, work: Work) -> float:
 def prepare_products(work: Work) -> bool:
     """What all products at one u share. Says whether some state's mass is too small to divide."""
     for i in range(work.policy.size):
-        work.weight[i] = work.policy[i] * work.softness[i]
+        work.weight[i] = work.policy[i] * work.inverse_curvature[i]
     rare = False
     for x in range(work.mass.size):
         work.inverse_mass[x] = 1 / work.mass[x]
@@ -91,6 +91,8 @@ def derivative_known(
             out[x] = excess = du[x] - relative
             if rare:
                 for i in short_range(first_pair[x], first_pair[x + 1]):
-                    work.action_values[i] = fused(work.softness[i], dv - change[i], -excess)
+                    work.action_values[i] = fused(
+                        work.inverse_curvature[i], dv - change[i], -excess
+                    )
             for i in short_range(first_pair[x], first_pair[x + 1]):
                 change[i] = mass * fused(weight[i], dv - change[i], -policy[i] * excess)

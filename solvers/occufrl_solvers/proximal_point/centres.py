@@ -35,7 +35,7 @@ def start_from(state: State, log_mass: Floats, log_policy: Floats, log_rows: Flo
                 for k in short_range(0, exponents.size):
                     power = exp_or_zero(min(exponents[k] * log_q, 600.0)) if exponents[k] else 1.0
                     curvature += coefficients[k, np.int64(i) * stride] * power
-                work.softness[i] = 1 / curvature
+                work.inverse_curvature[i] = 1 / curvature
                 total += exp_or_zero(work.log_policy[i]) / curvature
             work.stiffness[x], work.level[x] = 1 / total, 0.0
         gather_pairs(net, rows, flows, work, h)

@@ -57,7 +57,7 @@ def gather_pairs(net: Network, rows: Rows, flows: Flows, work: Work, h: int) -> 
         total[rows.of_pair[i]] += portion[i]
     for i in pairs_of(net, h):
         portion[i] /= total[rows.of_pair[i]]
-        flows.inverse_curvature[rows.of_pair[i]] += portion[i] * work.softness[i]
+        flows.inverse_curvature[rows.of_pair[i]] += portion[i] * work.inverse_curvature[i]
     for r in short_range(rows.first_row[h], rows.first_row[h + 1]):
         log_flow[r] += math.log(total[r]) if total[r] > 1.0 else 0.0
 
@@ -140,7 +140,7 @@ def flow_forward(state: State) -> float:
             size = abs(flows.values[x]) + work.stiffness[x] * (1 - flows.log_mass[x])
             for i in short_range(net.first_pair[x], net.first_pair[x + 1]):
                 terms = abs(objective.cost[i]) + flows.onward_size[rows.of_pair[i]]
-                size += work.policy[i] * work.softness[i] * work.stiffness[x] * terms
+                size += work.policy[i] * work.inverse_curvature[i] * work.stiffness[x] * terms
             residual = work.values[x] - flows.values[x]
             flows.residual[x] = 0.0 if abs(residual) <= _ROUNDING * size else residual
             error = abs(flows.residual[x]) / work.stiffness[x]

@@ -106,8 +106,8 @@ def _link_to_next_layer(state: State, jacobian: Jacobian, layer: _Layer, x: int)
     fill_with(above, 0.0)
     outward = inward = 0.0
     for i in range(net.first_pair[x], net.first_pair[x + 1]):
-        outward += work.policy[i] * work.softness[i]
-        inward += flows.portion[i] * work.softness[i]
+        outward += work.policy[i] * work.inverse_curvature[i]
+        inward += flows.portion[i] * work.inverse_curvature[i]
         if net.owner[i + 1] != x or rows.of_pair[i + 1] != rows.of_pair[i]:
             for t in moves(rows, rows.of_pair[i], rows.of_pair[i] + 1):
                 below[rows.next_state[t] - first] -= inward * flows.share[t]
@@ -128,7 +128,7 @@ def linearise(state: State, jacobian: Jacobian) -> None:
     fill_with(matrix.above, 0.0)
     fill_with(matrix.diagonal, 0.0)
     for i in short_range(0, net.pairs.size):
-        matrix.diagonal[net.owner[i]] += work.policy[i] * work.softness[i]
+        matrix.diagonal[net.owner[i]] += work.policy[i] * work.inverse_curvature[i]
     for h in range(net.layers.size - 2):
         first = np.int64(net.layers[h + 1])
         layer = first, np.int64(net.layers[h + 2]) - first, 0
@@ -153,7 +153,7 @@ def make_up_for(state: State, matrix: Envelope, rise: Floats, change: Floats) ->
     net, rows, _, _, _, flows, work = state
     fill_with(flows.scratch, 0.0)
     for i in short_range(0, rise.size):
-        fall = work.softness[i] * rise[i]
+        fall = work.inverse_curvature[i] * rise[i]
         change[net.owner[i]] += work.policy[i] * fall
         flows.scratch[rows.of_pair[i]] += flows.portion[i] * fall
     for r in range(rows.leader.size):
