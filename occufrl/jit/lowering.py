@@ -5,7 +5,7 @@ import operator
 from collections import Counter, defaultdict
 from typing import Any
 
-from llvmlite.ir import IntType  # type: ignore[import-untyped]
+from llvmlite.ir import IntType
 from numba import types
 from numba.core import compiler, funcdesc, ir, lowering, typed_passes, untyped_passes
 from numba.core.targetconfig import ConfigStack

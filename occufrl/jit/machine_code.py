@@ -12,7 +12,7 @@ import threading
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm  # type: ignore[import-untyped]
+import llvmlite.binding as llvm
 
 from occufrl.jit.cache_files import locked, stamped, write_stamped
 

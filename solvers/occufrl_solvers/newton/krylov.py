@@ -91,10 +91,8 @@ def find_masses(
     net, powers = Network(*arrays), Powers(exponents, coefficients)
     if memory.size == 0:
         memory = workspace(cost, 1, memory_needed(net, exponents.size))[0]
-    by_state, log_policy = (
-        workspace(cost, 2, net.first_pair.size - 1),
-        workspace(cost, 1, net.pairs.size)[0],
-    )
+    by_state = workspace(cost, 2, net.first_pair.size - 1)
+    log_policy = workspace(cost, 1, net.pairs.size)[0]
     log_mass, values = by_state[0], by_state[1]
     work, search = lay_out(net, memory, exponents.size)
     rows = _open_rows(net, sets, cost)

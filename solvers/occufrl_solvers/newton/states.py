@@ -1,7 +1,7 @@
 """One layer of the backward pass: v(x) with Σ_a (φ′)⁻¹(v(x) − Q(x,a)) = e^u(x).
 
 Each function reads Q from `work.action_values`. It writes v, the policy, and for the Jacobian the
-inverse_curvature s = 1/(qφ″(q)) of each pair and 1/Σπs of each state.
+inverse curvature s = 1/(qφ″(q)) of each pair and 1/Σπs of each state.
 """
 
 import math
