@@ -38,8 +38,9 @@ class Needs(NamedTuple):
     preparations: dict[Any, None]  # what to call before loading, such as starting threads
 
     def update(self, other: "Needs") -> None:
-        for mine, theirs in zip(self, other, strict=True):
-            mine.update(theirs)  # type: ignore[attr-defined]
+        self.units.update(other.units)
+        self.environments.update(other.environments)
+        self.preparations.update(other.preparations)
 
 
 class Body:
