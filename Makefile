@@ -71,6 +71,7 @@ docs: .venv/installed-docs
 
 bench: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet qoco
+	$(BIN)/occufrl compile
 	for script in benchmarks/bench_*.py; do $(ONE_THREAD) $(BIN)/python $$script || exit 1; done
 
 clean:

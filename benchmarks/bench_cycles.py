@@ -78,6 +78,6 @@ def stress(count=5000):
 
 if __name__ == "__main__":
     warnings.filterwarnings("error", category=UserWarning)  # such as that of a gap alone
-    warnings.filterwarnings("ignore", ".*default max_length")
+    warnings.filterwarnings("ignore", ".*(default max_length|mass on the closed class)")
     for part in sys.argv[1:] or ("roads", "grids", "stress"):
         {"roads": roads, "grids": grids, "stress": stress}[part]()

@@ -70,7 +70,7 @@ CASES = with_each_option()
 def test_sweeps_resume_and_agree_with_the_command_and_the_plots(case, tmp_path, monkeypatch):
     # Each learner meets each kind of model. The further cases share the learners out.
     place = CASES.index(case)
-    learners = LEARNERS if place < len(MODELS) else LEARNERS[place % 4 :: 4]
+    learners = LEARNERS if place < len(MODELS) else sorted({"ftrl", *LEARNERS[place % 4 :: 4]})
     working = [spelt(one, case) for one in learners if works(one, case)]
     refused = [spelt(one, case) for one in learners if spelt(one, case) not in working]
     env, folder = environment(case["model"]), tmp_path / "sweep"

@@ -114,6 +114,7 @@ def test_a_town_is_certified_at_every_rate(name):
         assert (step.solver, step.residual < 1e-9) == ("newton", True)
 
 
+@pytest.mark.filterwarnings("ignore:this step puts all its mass on the closed class")
 @pytest.mark.parametrize("seed", range(40))
 def test_random_steps_are_certified_by_their_residual(seed):
     polytope, arguments = HARD.random_step(seed)
