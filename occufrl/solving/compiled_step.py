@@ -28,6 +28,8 @@ _LEAST_LANES = 4
 _COMPILING_LANES, _SAVED_ON_A_STEP, _SAVED_ON_A_PAIR = 6.0, 4e-6, 1e-7
 # What each kernel would have saved this process so far, as a share of its time to compile.
 _forgone: defaultdict[Hashable, float] = defaultdict(float)
+# That share when the cache was last searched for it, which takes as long as ten small steps.
+_searched: dict[Hashable, float] = {}
 _eager = ContextVar("eager", default=False)
 
 
@@ -136,7 +138,9 @@ def repays(
 
     if not hasattr(kernel, "py_func"):  # under NUMBA_DISABLE_JIT
         return False
-    wanted = _eager.get() or _forgone[key] + in_all >= 1 or is_compiled(kernel, *arguments())
+    wanted = _eager.get() or _forgone[key] + in_all >= 1
+    if not wanted and _forgone[key] - _searched.get(key, -1.0) > 0.01:
+        wanted, _searched[key] = is_compiled(kernel, *arguments()), _forgone[key]
     _forgone[key] += 1.0 if wanted else now
     return wanted
 

@@ -118,6 +118,7 @@ def test_with_an_empty_cache_only_a_long_job_or_many_short_ones_compile(monkeypa
 
     monkeypatch.setattr(compiling, "is_compiled", lambda *_: False)
     monkeypatch.setattr(compiled_step, "_forgone", defaultdict(float))
+    monkeypatch.setattr(compiled_step, "_searched", {})
     oc.compare(RIVER, ["ftrl", "anytime-ftrl"], episodes=30, seeds=8)
     assert not rolled
     assert compiles(1_000_000) and compiles(20)
