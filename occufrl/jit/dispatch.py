@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from numba import _dynfunc, types
@@ -60,6 +61,8 @@ class StockKernel(Cached):
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """Numba calls Python to return an array, and wraps a Ctrl-C met there in SystemErrors."""
+        if self.targetoptions.get("no_cpython_wrapper"):
+            return self._with_wrapper(*arguments, **named)
         try:
             return super().__call__(*arguments, **named)
         except SystemError as error:
@@ -69,6 +72,12 @@ class StockKernel(Cached):
             if isinstance(cause, KeyboardInterrupt):
                 raise cause from None
             raise
+
+    @cached_property
+    def _with_wrapper(self) -> Any:
+        """A leaf has no entry for Python, and calling it would crash. This copy has one."""
+        options = self.targetoptions | {"no_cpython_wrapper": False, "_nrt": True}
+        return CPUDispatcher(self.py_func, targetoptions=options)
 
     def compile(self, signature: Any) -> Any:
         kinds = tuple(sigutils.normalize_signature(signature)[0])

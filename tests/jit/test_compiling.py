@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from occufrl.jit import compiling
+from occufrl.jit.dispatch import StockKernel
 from occufrl.jit.vectors import exp_or_zero, logarithm
 
 
@@ -77,3 +78,7 @@ def test_numbas_own_back_end_gives_the_same_bits():
     values = np.random.default_rng(0).random(37)
     stock = numba.njit(long_sum.py_func, error_model="numpy")
     assert stock(values, values, False) == long_sum(values, values, False)
+
+
+def test_python_can_call_a_leaf_with_numbas_own_back_end():
+    assert StockKernel(either, compiling._LEAF)(np.arange(3.0), np.zeros(3), True) == 1
