@@ -41,13 +41,14 @@ bench-autodiff: $(AUTODIFF)/installed
 	$(AUTODIFF)/bin/python -m pip install --quiet cvxpylayers
 	$(ONE_THREAD) $(AUTODIFF)/bin/python benchmarks/layer_beside_cvxpylayers.py
 
-# MFGLib needs PyTorch, which this environment has in its CPU build.
+# MFGLib gets this environment's CPU build of PyTorch, and must not downgrade its OSQP.
 # rlberry needs an old Gymnasium, so it gets a folder of its own.
 bench-peers: $(AUTODIFF)/installed .venv/installed-dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/rlberry \
 		rlberry-scool==0.7.3 rlberry==0.7.3 gymnasium==0.29.1 adastop dill docopt joblib pyyaml
 	PYTHONPATH=.venv/rlberry $(ONE_THREAD) $(BIN)/python benchmarks/features_beside_rlberry.py
-	$(AUTODIFF)/bin/python -m pip install --quiet mfglib==0.3.0
+	$(AUTODIFF)/bin/python -m pip install --quiet 'optuna<4'
+	$(AUTODIFF)/bin/python -m pip install --quiet --no-deps mfglib==0.3.0
 	$(ONE_THREAD) $(AUTODIFF)/bin/python benchmarks/crowd_beside_mfglib.py
 
 test-versions: test-lowest test-newest
