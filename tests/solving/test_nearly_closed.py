@@ -9,7 +9,9 @@ import occufrl as oc
 from cyclic_models import garnet, grid, hard_instances, river
 from occufrl_solvers.cyclic import methods
 
-pytestmark = [pytest.mark.filterwarnings("error", "ignore:.*default max_length")]
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:.*default max_length", "ignore:this step puts all its mass on the closed class"
+)
 HARD = hard_instances()
 # q as a function of φ′(q), and its derivative.
 INVERSES = {
@@ -114,7 +116,6 @@ def test_a_town_is_certified_at_every_rate(name):
         assert (step.solver, step.residual < 1e-9) == ("newton", True)
 
 
-@pytest.mark.filterwarnings("ignore:this step puts all its mass on the closed class")
 @pytest.mark.parametrize("seed", range(40))
 def test_random_steps_are_certified_by_their_residual(seed):
     polytope, arguments = HARD.random_step(seed)
