@@ -160,11 +160,10 @@ def _play_trials(
     about: Manifest,
     folder: Folder | None,
     trials: list[grid.Setting],
-    episodes: int | None = None,
-    seeds: list[int] = tuning.SEEDS,
+    episodes: int,
+    seeds: list[int],
 ) -> Comparison:
     """A round of tuning, as an experiment of its own inside the folder."""
-    episodes = episodes or experiment.episodes
     described = [trial.described() for trial in trials]
     manifest = manifest_of(about | {"episodes": episodes}, seeds, described)
     identity = manifest["identity"]

@@ -30,11 +30,6 @@ def kernel(function: Function) -> Function:
     return _compiled(function, _nrt=True, **_SHARED)
 
 
-def pasted(function: Function) -> Function:
-    """A `kernel` whose source is put into its callers, and is compiled again in each."""
-    return _compiled(function, inline="always", _nrt=True, **_SHARED)
-
-
 def leaf(function: Function) -> Function:
     """Compile a function that only kernels call and that allocates nothing."""
     return _compiled(function, **_LEAF)

@@ -65,10 +65,6 @@ class Network(NamedTuple):
         return int(self.first_pair[self.layers[-2]])
 
     @property
-    def _is_folded(self) -> bool:
-        return self.n_moving_pairs > 0 and self.in_start[self.layers[-2]] == len(self.in_pair)
-
-    @property
     def _n_transitions(self) -> int:
         """The number of transitions, whether they are stored or repeated."""
         entering = np.diff(self.in_start[self.layers[1:]].astype(np.int64))

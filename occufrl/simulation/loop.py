@@ -35,7 +35,7 @@ from occufrl.simulation.recorders import (
     running_sums,
 )
 from occufrl.simulation.results import Curve, Run
-from occufrl.simulation.rollout import NO_BLOCKS, world_with_cycles
+from occufrl.simulation.rollout import DEFAULT_BLOCK, Blocks, Episodes
 from occufrl.simulation.world import LayeredWorld, World
 
 
@@ -243,10 +243,14 @@ def play_blocks(simulations: Sequence[Simulation]) -> int:
 
 def _world_of(mdp: Any, learner: Learner, adversary: Any, block: int | None) -> World:
     outcomes = adversary.outcomes if isinstance(adversary, Environment) else None
-    if mdp.layout.has_cycles:
-        return world_with_cycles(mdp, learner, outcomes, block)
+    if mdp.layout.average:
+        return Blocks(mdp, learner, outcomes, DEFAULT_BLOCK if block is None else block)
     if block is not None:
-        raise InputError(NO_BLOCKS)
+        raise InputError(
+            "block= needs a model with average=True; any other model ends its own episodes"
+        )
+    if mdp.layout.has_cycles:
+        return Episodes(mdp, learner, outcomes)
     if mdp.layout.factored:
         return FactoredWorld(mdp, learner, coins=isinstance(adversary, Environment))
     return LayeredWorld(mdp, learner, outcomes)

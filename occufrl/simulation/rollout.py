@@ -16,19 +16,7 @@ from occufrl.models.layered import MDP
 from occufrl.models.walks import expected_visits
 from occufrl.simulation.world import World
 
-NO_BLOCKS = "block= needs a model with average=True; any other model ends its own episodes"
 DEFAULT_BLOCK, _LONGEST_BLOCK = 100, 10**7
-
-
-def world_with_cycles(
-    mdp: MDP, learner: Learner, outcomes: Outcomes | None, block: int | None
-) -> World:
-    """The world of a run on this model."""
-    if mdp.layout.average:
-        return Blocks(mdp, learner, outcomes, DEFAULT_BLOCK if block is None else block)
-    if block is not None:
-        raise InputError(NO_BLOCKS)
-    return Episodes(mdp, learner, outcomes)
 
 
 class Episodes(World):
