@@ -57,6 +57,13 @@ def logarithm(number: float) -> float:
 
 
 @leaf
+def log_add(a: float, b: float) -> float:
+    """ln(e^a + e^b)."""
+    high, low = max(a, b), min(a, b)
+    return high + math.log1p(math.exp(low - high)) if low - high > -37.0 else high
+
+
+@leaf
 def combine_rows(weights: Floats, matrix: Floats, size: int | np.integer, out: Floats) -> None:
     """out = weights·matrix, for flattened rows that start `size` apart, four at a time."""
     whole = weights.size - weights.size % 4

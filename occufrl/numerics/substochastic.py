@@ -13,6 +13,7 @@ import numpy as np
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import inlined, leaf
 from occufrl.jit.signals import interrupt_pending
+from occufrl.jit.vectors import log_add
 
 
 class Pattern(NamedTuple):
@@ -90,13 +91,6 @@ def solve(
         y[k] = total
     for k in range(x.size):
         x[k] = y[pattern.rank[k]]
-
-
-@leaf
-def log_add(a: float, b: float) -> float:
-    """ln(e^a + e^b)."""
-    high, low = max(a, b), min(a, b)
-    return high + math.log1p(math.exp(low - high)) if low - high > -37.0 else high
 
 
 @leaf

@@ -10,9 +10,10 @@ import numpy as np
 from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.loops import short_range
-from occufrl.jit.vectors import exp_or_zero, logarithm
-from occufrl.numerics.substochastic import Pattern, factor, log_add, solve, solve_in_logs
+from occufrl.jit.vectors import add_multiple, exp_or_zero, log_add, logarithm
+from occufrl.numerics.substochastic import Pattern, factor, solve, solve_in_logs
 from occufrl.passes.forms import Flat, Network
+from occufrl.passes.layered import normalise_rows
 
 # While masses and pivots are within this factor of 1, what underflows cannot matter beside them.
 _WIDEST = 1e80
@@ -24,24 +25,9 @@ _LEAST_GAIN = 1e-13
 def normalise(first_pair: Integers, log_weights: Floats) -> tuple[Floats, Floats, Floats]:
     """π and ln π in proportion to the weights, or uniform where all are 0, and ln of their sums."""
     policy, log_policy = np.empty(log_weights.size), np.empty(log_weights.size)
-    log_sums = np.empty(first_pair.size - 1)
-    for x in range(log_sums.size):
-        top = -math.inf
-        for i in short_range(first_pair[x], first_pair[x + 1]):
-            top = max(top, log_weights[i])
-        for i in short_range(first_pair[x], first_pair[x + 1]):
-            log_policy[i] = 0.0 if log_weights[i] == top else log_weights[i] - top
-        log_sums[x] = top
-    for i in range(policy.size):
-        policy[i] = exp_or_zero(log_policy[i])
-    for x in range(log_sums.size):
-        total = 0.0
-        for i in short_range(first_pair[x], first_pair[x + 1]):
-            total += policy[i]
-        log_total = math.log(total)
-        for i in short_range(first_pair[x], first_pair[x + 1]):
-            policy[i], log_policy[i] = policy[i] / total, log_policy[i] - log_total
-        log_sums[x] += log_total
+    tops, log_sums = np.empty(first_pair.size - 1), np.empty(first_pair.size - 1)
+    normalise_rows(first_pair, log_weights, policy, log_policy, tops, log_sums)
+    add_multiple(log_sums, 1.0, tops)
     return policy, log_policy, log_sums
 
 

@@ -157,6 +157,26 @@ def softmax_rows(
 
 
 @leaf
+def normalise_rows(
+    first_pair: Integers,
+    log_weights: Floats,
+    policy: Floats,
+    log_policy: Floats,
+    tops: Floats,
+    log_sums: Floats,
+) -> None:
+    """`softmax_rows` of each state's log weights less their top. If all are −∞, π is uniform."""
+    for x in range(tops.size):
+        top = -math.inf
+        for i in short_range(first_pair[x], first_pair[x + 1]):
+            top = max(top, log_weights[i])
+        for i in short_range(first_pair[x], first_pair[x + 1]):
+            log_policy[i] = where(log_weights[i] == top, 0.0, log_weights[i] - top)
+        tops[x] = top
+    softmax_rows(first_pair, 0, tops.size, log_policy, policy, log_sums)
+
+
+@leaf
 def evaluate_backward(
     net: Network, policy: Floats, loss: Floats, values: Floats, action_values: Floats
 ) -> None:

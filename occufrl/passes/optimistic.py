@@ -1,6 +1,7 @@
 """Passes in which the kernel is chosen from a set."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,78 +13,74 @@ from occufrl.passes.layered import expect_next
 from occufrl.passes.rows import cheapest_row, is_ball
 
 
+class Choice(NamedTuple):
+    """The rows that a backward pass chooses, and its workspace."""
+
+    rows: Floats
+    cost: Floats
+    order: Integers
+
+
+@kernel
+def empty_choice(net: Network, sets: RowSets | None) -> Choice:
+    n_states = net.first_pair.size - 1
+    order = np.empty(n_states + 1, np.int64)
+    order[0] = -1
+    return Choice(np.empty(0 if sets is None else net.out_state.size), np.empty(n_states), order)
+
+
 @leaf
-def _back_up(
+def expect_best(
     net: Network,
     sets: RowSets | None,
     h: int,
-    loss: Floats,
-    triple_loss: Floats,
-    policy: Floats,
     values: Floats,
-    action_values: Floats,
-    rows: Floats,
-    scratch: Floats,
-    order: Integers,
+    triple_loss: Floats,
+    sign: float,
+    choice: Choice,
+    out: Floats,
 ) -> None:
-    """Q = ℓ + min_p Σ p (ℓ(x,a,x′) + V(x′)) in layer h, then V = Σ π Q, or min Q with no policy.
+    """out = min_p Σ p (ℓ(x,a,x′) + V(x′)) in layer h, or the max with the sign −1.
 
     An empty loss counts as zero.
     """
-    first_pair, last_pair = net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]
     if sets is None:
-        expect_next(net, h, values, action_values)
+        expect_next(net, h, values, out)
     else:
-        for i in range(first_pair, last_pair):
+        for i in range(net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]):
             first, last = np.int64(net.out_start[i]), np.int64(net.out_start[i + 1])
-            cost = scratch[: last - first]
+            cost, row = choice.cost[: last - first], choice.rows[first:last]
             for k in range(cost.size):
-                cost[k] = values[net.out_state[first + k]]
-                cost[k] += triple_loss[first + k] if triple_loss.size else 0.0
-            action_values[i] = cheapest_row(sets, i, first, cost, order, rows[first:last])
-    for x in range(net.layers[h], net.layers[h + 1]):
-        mean, least = 0.0, math.inf
-        for i in range(net.first_pair[x], net.first_pair[x + 1]):
-            action_values[i] += loss[i] if loss.size else 0.0
-            mean += policy[i] * action_values[i] if policy.size else 0.0
-            least = min(least, action_values[i])
-        values[x] = mean if policy.size else least
+                paid = triple_loss[first + k] if triple_loss.size else 0.0
+                cost[k] = sign * (values[net.out_state[first + k]] + paid)
+            out[i] = sign * cheapest_row(sets, i, first, cost, choice.order, row)
 
 
 @kernel
 def plan(
     net: Network, sets: RowSets | None, loss: Floats, triple_loss: Floats, policy: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """V, Q and the rows chosen by the optimistic backward pass. An empty policy means the best."""
-    n_states = net.first_pair.size - 1
-    values, action_values = np.empty(n_states), np.empty(loss.size)
-    rows = np.empty(0 if sets is None else net.out_state.size)
-    scratch, order = np.empty(n_states), np.empty(n_states + 1, np.int64)
-    order[0] = -1
+    """V = Σ π Q, or min Q if the policy is empty; Q = ℓ + `expect_best`; and the rows chosen."""
+    values, action_values = np.empty(net.first_pair.size - 1), np.empty(loss.size)
+    choice = empty_choice(net, sets)
     for h in range(net.layers.size - 2, -1, -1):
-        _back_up(
-            net, sets, h, loss, triple_loss, policy, values, action_values, rows, scratch, order
-        )
-    return values, action_values, rows
+        expect_best(net, sets, h, values, triple_loss, 1.0, choice, action_values)
+        for x in range(net.layers[h], net.layers[h + 1]):
+            mean, least = 0.0, math.inf
+            for i in range(net.first_pair[x], net.first_pair[x + 1]):
+                action_values[i] += loss[i]
+                mean += policy[i] * action_values[i] if policy.size else 0.0
+                least = min(least, action_values[i])
+            values[x] = mean if policy.size else least
+    return values, action_values, choice.rows
 
 
 @kernel
 def least_expectations(net: Network, sets: RowSets | None, values: Floats) -> Floats:
     """min_p Σ p(x′) values(x′) over each pair's plausible rows."""
-    out = np.empty(net.pairs.size)
-    if sets is None:
-        for h in range(net.layers.size - 1):
-            expect_next(net, h, values, out)
-        return out
-    scratch, row = np.empty(values.size), np.empty(values.size)
-    order = np.empty(values.size + 1, np.int64)
-    order[0] = -1
-    for i in range(out.size):
-        first = np.int64(net.out_start[i])
-        cost = scratch[: net.out_start[i + 1] - first]
-        for k in range(cost.size):
-            cost[k] = values[net.out_state[first + k]]
-        out[i] = cheapest_row(sets, i, first, cost, order, row)
+    out, choice = np.empty(net.pairs.size), empty_choice(net, sets)
+    for h in range(net.layers.size - 1):
+        expect_best(net, sets, h, values, out[:0], 1.0, choice, out)
     return out
 
 

@@ -5,7 +5,7 @@ at each state: ln(what leaves) = ln(initial + γ · what enters). The cost grows
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,8 +14,9 @@ from scipy import sparse
 from occufrl._inputs import Floats, Integers
 from occufrl.errors import SolverError
 from occufrl.numerics.continuation import Continuation
-from occufrl.numerics.line_search import decreases_enough, step_lengths
+from occufrl.numerics.line_search import damped_newton
 from occufrl.numerics.sparse_lu import sparse_lu
+from occufrl.passes.groups import log_totals
 from occufrl.polytopes.geometry.discounted import DiscountedTriples
 from occufrl.solving import Answer, Problem
 
@@ -39,68 +40,56 @@ def solve_discounted_triples(problem: Problem) -> Iterator[Answer]:
     geometry = cast(DiscountedTriples, problem.geometry)
     # An imbalance is made up over 1/(1 − γ) steps, so the occupancy's error is that much larger.
     tolerance = _STAGE_TOLERANCE * (1 - geometry.discount)
-    found, steps = None, 0
+    solved, steps = False, 0
     if problem.warm_start is not None:
-        found, steps = _newton(geometry, problem.cost, problem.warm_start.multipliers, tolerance)
-    if found is None:
+        values = problem.warm_start.multipliers
+        found, steps, solved = _newton(geometry, problem.cost, values, tolerance)
+    if not solved:
         values = np.zeros(geometry.network.n_states)
         stages = Continuation(1 / max(1.0, float(np.ptp(problem.cost))))
         for share in stages:
             guess = values * share / (stages.reached or share)
-            stage, taken = _newton(geometry, share * problem.cost, guess, tolerance)
+            found, taken, solved = _newton(geometry, share * problem.cost, guess, tolerance)
             steps += taken
-            if stage is None:
-                stages.retreat()
+            if solved:
+                values = found.values
             else:
-                found, values = stage, stage.values
-        if found is None or not stages.finished:
+                stages.retreat()
+        if not stages.finished:
             raise SolverError(f"continuation stalled at {stages.reached:.3g} of the losses")
-    while (better := _step(geometry, problem.cost, found, shortest=1.0)) is not None:
-        found, steps = better, steps + 1  # down to rounding
+    # Full steps go on until rounding ends them.
+    found, taken, _ = _newton(geometry, problem.cost, found.values, 0.0, shortest=1.0)
+    steps += taken
     log_z = geometry.spread(found.log_q) + found.log_rows
     yield Answer(found.log_q, found.values, steps, found.log_rows, None, 1 + log_z, "dual Newton")
 
 
 def _newton(
-    geometry: DiscountedTriples, cost: Floats, values: Floats, tolerance: float
-) -> tuple[_Balance | None, int]:
-    found: _Balance | None = _balance(geometry, cost, values)
-    for steps in range(_MAX_STEPS):
-        if found is None or np.abs(found.residual).max() <= tolerance:
-            return found, steps
-        found = _step(geometry, cost, found, shortest=1e-6)
-    return None, _MAX_STEPS
+    geometry: DiscountedTriples,
+    cost: Floats,
+    values: Floats,
+    tolerance: float,
+    shortest: float = 1e-6,
+) -> tuple[_Balance, int, bool]:
+    def line(at: _Balance) -> Callable[[float], _Balance]:
+        direction = sparse_lu(_jacobian(geometry, at))(-at.residual)
+        return lambda length: _balance(geometry, cost, at.values + length * direction)
 
-
-def _step(
-    geometry: DiscountedTriples, cost: Floats, at: _Balance, *, shortest: float
-) -> _Balance | None:
-    direction = sparse_lu(_jacobian(geometry, at))(-at.residual)
-    before = float(np.linalg.norm(at.residual))
-    for length in step_lengths(shortest=shortest):
-        trial = _balance(geometry, cost, at.values + length * direction)
-        if decreases_enough(float(np.linalg.norm(trial.residual)), before, length):
-            return trial
-    return None
+    start = _balance(geometry, cost, values)
+    found, steps, met = damped_newton(start, line, tolerance, shortest=shortest, limit=_MAX_STEPS)
+    # Where q is astronomically large, the balances hold to rounding whatever the start is.
+    return found, steps, met and found.log_q.max() < 1 + math.log(geometry.horizon)
 
 
 def _balance(geometry: DiscountedTriples, cost: Floats, values: Floats) -> _Balance:
-    net = geometry.network
+    net, starts = geometry.network, np.flatnonzero(geometry.network.initial)
     log_q, log_rows, groups = geometry.dual_point(cost, values)
     log_flows = math.log(geometry.discount) + geometry.spread(log_q) + log_rows
-    with np.errstate(divide="ignore"):
-        log_in = _log_sums(np.log(net.initial), net.out_state, log_flows)
-    log_out = _log_sums(np.full(net.n_states, -np.inf), net.owner, log_q)
-    shares = np.exp(log_q - log_out[net.owner]), np.exp(log_flows - log_in[net.out_state])
+    log_out, leaving = log_totals(net.owner.astype(int), log_q, net.n_states)
+    arrivals = np.append(net.out_state, starts), np.append(log_flows, np.log(net.initial[starts]))
+    log_in, entering = log_totals(*arrivals, net.n_states)
+    shares = leaving, entering[: len(log_flows)]
     return _Balance(values, log_q, log_rows, groups, log_out - log_in, *shares)
-
-
-def _log_sums(first: Floats, states: Integers, terms: Floats) -> Floats:
-    """ln(e^first + Σ e^terms) for each state."""
-    top = first.copy()
-    np.maximum.at(top, states, terms)
-    sums = np.exp(first - top) + np.bincount(states, np.exp(terms - top[states]), len(top))
-    return np.asarray(top + np.log(sums))
 
 
 def _jacobian(geometry: DiscountedTriples, at: _Balance) -> sparse.csr_array:
@@ -118,10 +107,8 @@ def _jacobian(geometry: DiscountedTriples, at: _Balance) -> sparse.csr_array:
     shares -= matrix(at.entering, sources, heads, len(pairs))
 
     group, n_groups = (2 * sources + at.groups - 1)[free], 2 * len(pairs)
-    top = np.full(n_groups, -np.inf)
-    np.maximum.at(top, group, at.log_rows[free])
-    weights = np.exp(at.log_rows[free] - top[group])
-    means = matrix(weights / np.bincount(group, weights)[group], group, heads[free], n_groups)
+    weights = log_totals(group, at.log_rows[free], n_groups)[1]
+    means = matrix(weights, group, heads[free], n_groups)
     moved = matrix(at.entering[free], group, heads[free], n_groups)
     within = sparse.diags_array(moved.sum(axis=0)) - moved.T @ means
     return sparse.csr_array(shares.T @ by_pair + discount * within)

@@ -1,13 +1,17 @@
 """The numerical methods that the solvers share, on problems that have nothing to do with MDPs."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 from scipy import sparse
 
 import occufrl as oc
 from occufrl.numerics.bounded import bounded_newton_step
+from occufrl.numerics.conjugate_gradients import conjugate_step, start_search
 from occufrl.numerics.continuation import Continuation
 from occufrl.numerics.gmres import gmres
+from occufrl.numerics.line_search import damped_newton
 from occufrl.numerics.roots import falling_root
 from occufrl.numerics.sparse_lu import sparse_lu
 
@@ -63,3 +67,39 @@ def test_a_bounded_newton_step_meets_its_conditions_of_optimality(seed):
     hessian = factor @ factor.T + np.eye(4) / 100
     step = bounded_newton_step(hessian, slope, lower, 1e-12)
     assert np.abs(np.minimum(step - lower, hessian @ step - slope)).max() < 1e-10
+
+
+class Root(NamedTuple):
+    """An iterate for arctan x = 0, on which plain Newton steps diverge from |x| > 1.4."""
+
+    x: np.ndarray
+
+    @property
+    def residual(self):
+        return np.arctan(self.x)
+
+    def line(self):
+        return lambda length: Root(self.x - length * self.residual * (1 + self.x**2))
+
+
+def test_damped_newton_converges_where_full_steps_do_not():
+    start = Root(np.array([10.0]))
+    found, _, met = damped_newton(start, Root.line, 1e-12, shortest=1e-3, limit=30)
+    assert met and abs(found.x[0]) <= 1e-12
+    assert damped_newton(start, Root.line, 1e-12, shortest=1.0, limit=30) == (start, 0, False)
+
+
+def test_a_singular_matrix_ends_damped_newton_without_an_error():
+    def line(here):
+        return sparse_lu(sparse.csr_array(np.ones((2, 2))))
+
+    assert not damped_newton(Root(np.ones(2)), line, 1e-12, shortest=0.1, limit=5)[2]
+
+
+def test_conjugate_gradients_solve_a_positive_definite_system():
+    matrix, residual = MATRIX @ MATRIX.T, RIGHT.copy()
+    vectors = residual, matrix.diagonal().copy(), np.empty(20), np.empty(20)
+    size = start_search(*vectors)
+    for _ in range(30):
+        size = conjugate_step(*vectors, matrix @ vectors[-1], size)[1]
+    np.testing.assert_allclose(vectors[2], np.linalg.solve(matrix, RIGHT), atol=1e-10)

@@ -1,5 +1,7 @@
 """Each method of a chain answers some step that those before it cannot."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.optimize import linprog
@@ -7,6 +9,7 @@ from test_pair_residual import optimality_error
 from test_pairs import BASIC, KINDS, around, awkward, dense_layers
 
 import occufrl as oc
+from cyclic_models import garnet
 
 RIVER = oc.load("riverswim")
 
@@ -107,3 +110,29 @@ def test_two_budgets_whose_costs_the_first_trials_never_meet():
     budgets = [oc.Budget(first, 0.3), oc.Budget(second, 0.2)]
     step = oc.solve(polytope, losses, eta=1000, constraints=budgets)
     np.testing.assert_allclose(step.policy[0], [0.3, 0.2, 0.5], rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_interior_point_method_takes_average_reward(seed):
+    mdp, losses = garnet(6 + seed, seed, average=True)
+    polytope, regularizer = oc.OccupancyPolytope(mdp), oc.OnStates("shannon")
+    own, conic = (
+        oc.solve(polytope, losses, eta=1, regularizer=regularizer, solver=solver)
+        for solver in ("newton", "clarabel")
+    )
+    assert own.method == "interior point"
+    np.testing.assert_allclose(own.occupancy.sum(axis=1), conic.occupancy.sum(axis=1), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_dual_newton_starts_afresh_where_a_warm_start_runs_away(kind):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        kernel, losses = rng.dirichlet(np.ones(4), (4, 3)), rng.random((4, 3))
+        layout = oc.StationaryMDP(kernel, np.eye(4)[0], discount=0.7).layout
+        polytope = oc.L1Polytope(kernel, 0.2, layout)
+        if kind == "box":
+            polytope = oc.BoxPolytope((kernel - 0.1).clip(0), (kernel + 0.1).clip(0, 1), layout)
+        step = partial(oc.solve, polytope, losses, on="triples", solver="newton")
+        warm = step(eta=1, warm_start=step(eta=100))
+        np.testing.assert_allclose(warm.log_occupancy, step(eta=1).log_occupancy, atol=1e-8)

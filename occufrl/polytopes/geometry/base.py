@@ -67,6 +67,10 @@ class Geometry(ABC):
         """The answer's point, its residual, and any bound on the gap that comes with that."""
 
     @property
+    def discount(self) -> float:
+        return self.polytope.layout.discount
+
+    @property
     def horizon(self) -> float:
         """A bound on Σq."""
         return len(self.folded.layers) - 1
@@ -107,11 +111,11 @@ class Geometry(ABC):
         return self.polytope.least_value(loss)
 
     def dual_slopes(self, cost: Floats, answer: Answer) -> Floats | None:
-        """The dual's value of φ′(z), which is v(x) − cost(x,a) − min_p ⟨p, v⟩."""
+        """The dual's value of φ′(z), which is v(x) − cost(x,a) − γ·min_p ⟨p, v⟩."""
         net = self.folded
         values = vector("multipliers", answer.multipliers, net.n_states)
         onward = passes.least_expectations(net, self.polytope.row_sets, values)
-        slopes: Floats = values[net.owner] - cost - onward
+        slopes: Floats = values[net.owner] - cost - self.discount * onward
         return slopes
 
     def moving_rows(self, point: Point) -> tuple[Floats, Integers]:

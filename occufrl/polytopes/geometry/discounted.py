@@ -5,7 +5,6 @@ import math
 import numpy as np
 from scipy import sparse
 
-from occufrl import passes
 from occufrl._inputs import Floats, Integers
 from occufrl.errors import SolverError
 from occufrl.numerics.sparse_lu import sparse_lu
@@ -18,10 +17,6 @@ from occufrl.regularizers import Regularizer
 
 class _Discounted(OptimisticKernel):
     """The occupancy of a policy and a kernel is the solution of a linear system."""
-
-    @property
-    def discount(self) -> float:
-        return self.polytope.layout.discount
 
     @property
     def horizon(self) -> float:
@@ -41,15 +36,14 @@ class _Discounted(OptimisticKernel):
         return cost - least, np.array([least * self.horizon]), scale
 
     def follow(self, answer: Answer) -> Point:
-        net, (weights, log_rows) = self.network, self.read(answer)
-        top = np.maximum.reduceat(weights, net.first_pair[:-1])[net.owner]
-        log_policy = np.subtract(weights, top, out=np.zeros(net.n_pairs), where=weights != top)
-        log_policy -= np.log(np.bincount(net.owner, np.exp(log_policy)))[net.owner]
+        from occufrl.passes.cycles import normalise
+
+        net, (log_weights, log_rows) = self.network, self.read(answer)
+        policy, log_policy, _ = normalise(net.first_pair, log_weights)
         if np.isnan(log_policy).any():
             raise SolverError("its policy is not a number")
         log_mass = self._log_masses(log_policy, log_rows)
         occupancy = np.exp(log_mass[net.owner] + log_policy)
-        policy = np.exp(log_policy)
         return Point(policy, log_policy, log_mass, occupancy, answer.multipliers, log_rows)
 
     def _log_masses(self, log_policy: Floats, log_rows: Floats) -> Floats:
@@ -88,13 +82,6 @@ class DiscountedPairs(_Discounted):
 
     def measure(self, cost: Floats, regularizer: Regularizer, answer: Answer) -> Certificate:
         return Certificate(self.follow(answer), math.inf, None)
-
-    def dual_slopes(self, cost: Floats, answer: Answer) -> Floats | None:
-        net = self.network
-        values = vector("multipliers", answer.multipliers, net.n_states)
-        onward = passes.least_expectations(net, self.sets, values)
-        slopes: Floats = values[net.owner] - cost - self.discount * onward
-        return slopes
 
 
 class DiscountedTriples(_Discounted, Triples):

@@ -7,7 +7,8 @@ import numpy as np
 from occufrl._inputs import Floats
 from occufrl.jit.compiling import kernel
 from occufrl.jit.loops import short_range
-from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, Flat, Network
+from occufrl.passes.forms import ROUNDING_FLOOR, Flat, Network
+from occufrl.polytopes.kernels.stationarity import depth_of
 
 
 @kernel
@@ -43,7 +44,7 @@ def measure_advantages(
     worst = unexplained = gap = 0.0
     for i in range(q.size):
         advantages[i] += price
-        unit = curvature[i] * max(1.0, log_q[i] * (-1 / DEEP))
+        unit = curvature[i] * depth_of(log_q[i])
         if not (abs(advantages[i]) + sizes[i] + unit < math.inf and unit > 0.0):
             return math.inf, math.inf, math.inf, price
         # The difference of two large numbers can round to 0, which must not pass for no error.

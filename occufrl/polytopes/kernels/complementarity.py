@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
-from occufrl.jit.compiling import inlined, kernel, leaf
+from occufrl.jit.compiling import inlined, kernel
 from occufrl.jit.vectors import exp_or_zero
-from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, ROW_ROUNDING, Flat, Network, RowSets
+from occufrl.passes.forms import ROUNDING_FLOOR, ROW_ROUNDING, Flat, Network, RowSets
 from occufrl.passes.rows import cheapest_row, is_ball, missing_mass
+from occufrl.polytopes.kernels.stationarity import depth_of, gap_term
 
 # Whether rounding explains an error is not asked below this.
 _SMALL = 1e-9
@@ -136,12 +137,6 @@ def _check_faint_mass(
             _record_transfer(row.states, j, takers[0], whole, worst)
 
 
-@leaf
-def _gap_term(weight: float, error: float) -> float:
-    """A bound on the Fenchel–Young gap of one pair, as on Ω."""
-    return weight * error * error / (1 - abs(error)) if abs(error) < 1 else math.inf
-
-
 @inlined
 def _share_rows(
     net: Network,
@@ -154,10 +149,8 @@ def _share_rows(
     """Pairs with the same set and the same row are checked once, as the strictest of them."""
     for i in range(same_set.size):
         mine, theirs = np.uint64(net.out_start[i]), np.uint64(net.out_start[same_set[i]])
-        differences = 0
-        for k in range(
-            np.uint64(net.out_start[i + 1]) - mine if same_set[i] != i else np.uint64(0)
-        ):
+        size, differences = np.uint64(net.out_start[i + 1]) - mine, 0
+        for k in range(size if same_set[i] != i else np.uint64(0)):
             differences += log_rows[mine + k] != log_rows[theirs + k]
         leader = out.leader[i] = i if differences else same_set[i]
         out.log_q[i], out.scales[i] = log_q[i], scales[i]
@@ -188,16 +181,11 @@ def certify_pairs(
     states = _States(np.zeros(n), np.zeros(n), np.empty(n), log_mass)
     witness, work, order = np.empty(n), np.empty((10, n)), np.empty(n + 1, np.int64)
     by_pair = np.zeros((7, cost.size))
-    scales, onward, sizes, claimed, least = (
-        by_pair[0],
-        by_pair[1],
-        by_pair[2],
-        by_pair[3],
-        by_pair[4],
-    )
+    scales, onward, sizes = by_pair[0], by_pair[1], by_pair[2]
+    claimed, least = by_pair[3], by_pair[4]  # ⟨p, v⟩ at the point's row, and at the best
     shared = _SharedRows(np.empty(cost.size, np.uint32), by_pair[5], by_pair[6])
     for i in range(cost.size):
-        scales[i] = curvature[i] * max(1.0, -log_q[i] / DEEP)
+        scales[i] = curvature[i] * depth_of(log_q[i])
     _share_rows(net, same_set, log_q, scales, log_rows, shared)
     worst[0], worst[1], order[0], gap = 0.0, _SMALL, -1, 0.0
     for h in range(net.layers.size - 2, -1, -1):
@@ -232,7 +220,7 @@ def certify_pairs(
                 size = abs(cost[i]) + abs(slope[i]) + sizes[shared.leader[i]]
                 states.sizes[x] += policy[i] * size
                 inverse_curvature += policy[i] / curvature[i]
-            states.scales[x] = max(1.0, -log_mass[x] / DEEP) / inverse_curvature
+            states.scales[x] = depth_of(log_mass[x]) / inverse_curvature
             witness[x] = states.values[x] if gains.size else multipliers[x]
             witness[x] += 1e-15 * states.sizes[x]
             for i in pairs:
@@ -242,5 +230,5 @@ def certify_pairs(
                 _record(worst, advantage / scales[i], advantage <= ROUNDING_FLOOR * size)
                 dual_error = (gradient + least[leader] - witness[x]) / scales[i]
                 gap += flow[i] * max(0.0, claimed[leader] - least[leader])
-                gap += _gap_term(flow[i] * curvature[i], dual_error)
+                gap += gap_term(flow[i] * curvature[i], dual_error)
     return worst[0], min(worst[0], worst[1]), gap if gap == gap else math.inf

@@ -10,7 +10,7 @@ from occufrl.jit.lanes import any_lane, negated, where, workspace
 from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero
 from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, Flat, Network, RowSets
-from occufrl.passes.layered import evaluate_backward, flow_forward, softmax_rows
+from occufrl.passes.layered import evaluate_backward, flow_forward, normalise_rows
 from occufrl.passes.row_blocks import (
     Blocks,
     at_next_states,
@@ -30,28 +30,13 @@ _SMALL, _NEAR = 1e-9, 1e-5
 
 
 @leaf
-def _normalise(
-    net: Network, log_weights: Floats, policy: Floats, log_policy: Floats, scratch: Floats
-) -> None:
-    """π(·|x) = softmax of the log weights, or uniform where all of them are −∞."""
-    for x in range(scratch.size):
-        first, last = net.first_pair[x], net.first_pair[x + 1]
-        top = -math.inf
-        for i in short_range(first, last):
-            top = max(top, log_weights[i])
-        for i in short_range(first, last):
-            log_policy[i] = where(log_weights[i] == top, 0.0, log_weights[i] - top)
-    softmax_rows(net.first_pair, 0, scratch.size, log_policy, policy, scratch)
-
-
-@leaf
 def _worse(worst: float, error: float) -> float:
     """The larger of the two, where NaN counts as infinite."""
     return where(error == error, max(worst, abs(error)), math.inf)
 
 
 @leaf
-def _gap_term(weight: float, error: float) -> float:
+def gap_term(weight: float, error: float) -> float:
     """A bound on the Fenchel–Young gap of one coordinate: q·κ·ρ²/(1 − ρ), with weight = q·κ.
 
     ρ is the advantage over κ = qφ″(q). The bound holds when κ is a sum of powers q^p, |p| ≤ 1.
@@ -60,7 +45,8 @@ def _gap_term(weight: float, error: float) -> float:
 
 
 @leaf
-def _depth(log_q: float) -> float:
+def depth_of(log_q: float) -> float:
+    """The unit in which an error of ln q counts."""
     return max(1.0, log_q * (-1 / DEEP))
 
 
@@ -113,13 +99,13 @@ def advantage_errors(
         for i in short_range(first, last):
             mean += policy[i] * (errors[i] - origin)
         for i in short_range(first, last):
-            share = 1 / (curvature[i] * _depth(log_q[i]))
+            share = 1 / (curvature[i] * depth_of(log_q[i]))
             size = where(policy[i] == top, 0.0, errors[i] * share)
             errors[i] = _at_least_rounding((errors[i] - origin - mean) * share, size)
     residual = gap = 0.0
     for i in range(cost.size):
         residual = _worse(residual, errors[i])
-        gap += _gap_term(flow[i] * curvature[i], errors[i])
+        gap += gap_term(flow[i] * curvature[i], errors[i])
     if not any_lane(residual > 1e-9):
         return values, residual, residual, gap
     state_sizes, unexplained = workspace(cost, 1, n_states)[0], 0.0
@@ -127,7 +113,7 @@ def advantage_errors(
         loss[i] = abs(cost[i]) + abs(slope[i])
     evaluate_backward(net, policy, loss, state_sizes, sizes)
     for i in range(cost.size):
-        size = (sizes[i] + state_sizes[net.owner[i]]) / (curvature[i] * _depth(log_q[i]))
+        size = (sizes[i] + state_sizes[net.owner[i]]) / (curvature[i] * depth_of(log_q[i]))
         unexplained = _worse_unless_rounding(unexplained, errors[i], size)
     return values, residual, unexplained, gap
 
@@ -140,7 +126,7 @@ def follow(net: Network, log_weights: Floats) -> tuple[Floats, Floats, Floats, F
     policy, log_policy, flow = by_pair[0], by_pair[1], by_pair[2]
     mass, log_mass = by_state[0], by_state[1]
     share = workspace(log_weights, 1, net.in_pair.size)[0]
-    _normalise(net, log_weights, policy, log_policy, mass)
+    normalise_rows(net.first_pair, log_weights, policy, log_policy, log_mass, mass)
     flow_forward(net, policy, log_policy, mass, log_mass, flow, share)
     return policy, log_policy, log_mass, flow
 
@@ -162,7 +148,7 @@ def _follow_blocks(
     n_states, n_pairs = net.first_pair.size - 1, net.pairs.size
     policy, log_policy, flow = np.empty(n_pairs), np.empty(n_pairs), np.empty(n_pairs)
     mass, log_mass = np.empty(n_states), np.empty(n_states)
-    _normalise(net, log_weights, policy, log_policy, mass)
+    normalise_rows(net.first_pair, log_weights, policy, log_policy, log_mass, mass)
     flow_in_blocks(net, blocks, log_policy, log_rows, log_mass, mass)
     for x in range(n_states):
         mass[x] = exp_or_zero(log_mass[x])
@@ -218,7 +204,7 @@ def certify_triples(
     point = _follow_blocks(net, blocks, log_weights, given)
     values, scratch = np.empty(net.first_pair.size - 1), workspace(cost, 4, net.pairs.size)
     errors = _triples_errors(net, sets, cost, blocks, given, point, values, scratch)
-    return point[0], point[1], point[2], point[3], values, errors[0], errors[1], errors[2]
+    return (*point, values, *errors)
 
 
 @leaf
@@ -245,10 +231,10 @@ def _triples_errors(
         for b in range(blocks.first_block[h], blocks.first_block[min(h + 1, last_layer)]):
             _guess_pegs(blocks, b, given)
             least, level = best_rows(net, sets, blocks, b, values)
-            in_rows = _row_errors(blocks, b, given, blocks.of_pairs[b], level, state_sizes)
-            residual = max(residual, over_lanes(in_rows[0], True))
-            unexplained = max(unexplained, over_lanes(in_rows[1], True))
-            for number, out in ((least, best), (in_rows[2], excess), (in_rows[3], sizes)):
+            worst, beyond, above, total = _row_errors(blocks, b, given, level, state_sizes)
+            residual = max(residual, over_lanes(worst, True))
+            unexplained = max(unexplained, over_lanes(beyond, True))
+            for number, out in ((least, best), (above, excess), (total, sizes)):
                 write_pairs(blocks, b, number, out)
         for x in range(net.layers[h], net.layers[h + 1]):
             values[x] = state_sizes[x] = 0.0
@@ -258,12 +244,12 @@ def _triples_errors(
                 values[x] += policy[i] * best[i]
                 state_sizes[x] += policy[i] * sizes[i]
             for i in short_range(net.first_pair[x], net.first_pair[x + 1]):
-                depth = _depth(log_mass[x] + log_policy[i])
+                depth = depth_of(log_mass[x] + log_policy[i])
                 error, size = (best[i] - values[x]) / depth, (sizes[i] + state_sizes[x]) / depth
                 error = _at_least_rounding(error, best[i] / depth if policy[i] < 1.0 else 0.0)
                 residual = _worse(residual, error)
                 unexplained = _worse_unless_rounding(unexplained, error, size)
-                gap += _gap_term(flow[i], error) + flow[i] * max(0.0, excess[i])
+                gap += gap_term(flow[i], error) + flow[i] * max(0.0, excess[i])
     return residual, unexplained, gap
 
 
@@ -278,14 +264,14 @@ def _guess_pegs(blocks: Blocks, b: int, given: Floats) -> None:
 
 @inlined
 def _row_errors(
-    blocks: Blocks, b: int, given: Floats, log_q: float, level: float, state_sizes: Floats
+    blocks: Blocks, b: int, given: Floats, level: float, state_sizes: Floats
 ) -> tuple[float, float, float, float]:
     """For a block's pairs: max |ln p − ln p*|, its unexplained part, Q − Q* and the size of Q*.
 
     Q − Q* = Σ p ln(p/p*) − (p − p*) + (p − p*)(w + ln p* − level), since Σ (p − p*) = 0. Near p*,
     its series keeps the rounding of p from counting.
     """
-    columns, aligned = columns_of(blocks, b)
+    (columns, aligned), log_q = columns_of(blocks, b), blocks.of_pairs[b]
     residual = unexplained = excess = size = 0.0
     for k in columns:
         size += blocks.row[k] * (
@@ -296,7 +282,7 @@ def _row_errors(
         error = where(given[k] == log_row, 0.0, given[k] - log_row)
         if any_lane(negated(abs(error) <= where(log_q + log_row > -DEEP, _SMALL, 0.0))):
             own_size = size + abs(blocks.cost[k]) + at_next_states(blocks, aligned, k, state_sizes)
-            unit = 1 / _depth(max(log_q + log_row, -1e300))
+            unit = 1 / depth_of(max(log_q + log_row, -1e300))
             residual = _worse(residual, error * unit)
             unexplained = _worse_unless_rounding(unexplained, error * unit, own_size * unit)
         else:

@@ -52,6 +52,8 @@ class _System:
         self._advantage = problem.linearised(point).cost + psi.slope(point.log_coordinates(net))
         self._advantage += prices @ budgets.costs + net.kernel() @ here.values
         self._advantage -= here.values[net.owner]
+        if problem.polytope.layout.average:  # the gain, which would swamp a vanishing z
+            self._advantage -= point.occupancy @ (self._advantage - slack)
         self._by_price = [self._respond(cost) for cost in budgets.costs]
         #: Where ψ is stiff, as Tsallis is at a rare state, π·z is held that much higher.
         self.weights = np.r_[1 + terms.coupling, np.ones(len(prices))]

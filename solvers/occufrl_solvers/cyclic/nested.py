@@ -5,13 +5,13 @@ one by one. So where actions slip and η is large, Newton's method on u needs fa
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from occufrl.errors import SolverError
 from occufrl.models.soft_planning import soft_plan
-from occufrl.numerics.line_search import decreases_enough, step_lengths
+from occufrl.numerics.line_search import damped_newton
 from occufrl.polytopes.geometry.cyclic import Cyclic
 from occufrl.regularizers import SHANNON
 from occufrl.solving import Floats, Point
@@ -25,11 +25,7 @@ _CLOSE = 0.5  # in ln m
 
 class _Trial(NamedTuple):
     point: Point
-    error: Floats  # ln m − u
-
-    @property
-    def norm(self) -> float:
-        return float(np.linalg.norm(self.error))
+    residual: Floats  # ln m − u
 
 
 def approach(geometry: Cyclic, cost: Floats) -> tuple[Iterate | None, int]:
@@ -43,23 +39,16 @@ def approach(geometry: Cyclic, cost: Floats) -> tuple[Iterate | None, int]:
             return None
         return _Trial(Point(*flow, plan.values), flow.log_mass - guess)
 
-    if (here := attempt(np.zeros(net.n_states), None)) is None:
+    def line(here: _Trial) -> Callable[[float], _Trial | None]:
+        point, residual = here
+        response = CyclicResponse(geometry, linearise(geometry, SHANNON, point))
+        guess = point.log_mass - residual
+        move = residual + response(residual.take(net.owner)).log_mass
+        return lambda length: attempt(guess + length * move, point.log_policy)
+
+    if (start := attempt(np.zeros(net.n_states), None)) is None:
         return None, 0
-    for steps in range(_MAX_STEPS):
-        point, error = here
-        if np.abs(error).max() < _CLOSE:
-            near = Iterate(point.log_coordinates(net), point.multipliers)
-            return near if point.occupancy.sum() <= (limit or math.inf) else None, steps
-        try:
-            response = CyclicResponse(geometry, linearise(geometry, SHANNON, point))
-            move = error + response(error.take(net.owner)).log_mass
-        except SolverError:
-            break
-        for length in step_lengths(shortest=0.01):
-            trial = attempt(point.log_mass - error + length * move, point.log_policy)
-            if trial and decreases_enough(trial.norm, here.norm, length):
-                here = trial
-                break
-        else:
-            break
-    return None, steps
+    (point, _), steps, close = damped_newton(start, line, _CLOSE, shortest=0.01, limit=_MAX_STEPS)
+    if not close or point.occupancy.sum() > (limit or math.inf):
+        return None, steps
+    return Iterate(point.log_coordinates(net), point.multipliers), steps

@@ -16,6 +16,7 @@ from occufrl.jit.loops import short_range
 from occufrl.jit.signals import interrupt_pending
 from occufrl.jit.vectors import copy, dot, fill, logarithm
 from occufrl.numerics.gmres import extend_basis, start_basis, write_solution
+from occufrl.numerics.line_search import ARMIJO
 from occufrl.passes.costs import regret_of_actions
 from occufrl.passes.forms import DEEP, Flat
 from occufrl.passes.layered import TINY, flow_forward
@@ -140,7 +141,7 @@ def _newton(
         done |= (residual <= target) | at_floor
 
         # Armijo's test. A short step is taken even uphill, which carries it over a kink of F.
-        accepted = trial_norm < where(length > 0.1, 1 - 1e-4 * length, 2.0) * norm
+        accepted = trial_norm < where(length > 0.1, 1 - ARMIJO * length, 2.0) * norm
         length = where(accepted, 1.0, length / 2)
         done |= negated(accepted) & ((length < 1e-7) | (steps == 0.0))
         moving = accepted & negated(done)

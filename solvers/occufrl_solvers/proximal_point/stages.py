@@ -7,7 +7,7 @@ import numpy as np
 from occufrl.jit.compiling import inlined, kernel, leaf
 from occufrl.jit.loops import short_range
 from occufrl.jit.signals import interrupt_pending
-from occufrl.jit.vectors import add_multiple, copy
+from occufrl.jit.vectors import add_multiple, copy, log_add
 from occufrl.jit.vectors import fill as fill_with
 from occufrl.numerics.continuation import next_growth
 from occufrl.numerics.line_search import decreases_enough
@@ -212,12 +212,8 @@ def _write_rows(state: State, out: Floats) -> None:
         log_row[t] = flows.log_base[t] if unmoved else math.log(row[t])
     for g in knapsacks(rows, 0, rows.leader.size):
         for e in entries(rows, g):
-            move, z = rows.move[e], fill.exponent[e]
-            if row[move] < 1e-280:
-                high, low = max(log_row[move], z), min(log_row[move], z)
-                log_row[move] = (
-                    high + math.log1p(math.exp(low - high)) if low - high > -40 else high
-                )
+            if row[rows.move[e]] < 1e-280:
+                log_row[rows.move[e]] = log_add(log_row[rows.move[e]], fill.exponent[e])
     for i in range(net.pairs.size):
         r = rows.of_pair[i]
         copy(log_row[rows.first_move[r] : rows.first_move[r + 1]], out[net.out_start[i] :])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from occufrl.jit.compiling import kernel
+from occufrl.numerics.line_search import ARMIJO
 from occufrl.passes.forms import Flat
 from occufrl.solving import Floats, Network
 from occufrl_solvers.semismooth.levels import Dual, empty_dual, fill, gain
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 # pairs stay the same the equations are exact, and each step asks for `_SHARPENING` more.
 _FORCING, _SHARPENING = 0.1, 0.03
 _CURVED_TRIALS, _TRIALS = 3, 60
-_SUFFICIENT_GAIN = 1e-4
 _SWEEPS_PER_ELIMINATION = 50
 # The rounding error of a mass, for each unit of v·D.
 _NOISE = 1e-14
@@ -125,7 +125,7 @@ def _try_step(
     same_pairs = True
     for i in range(cost.size):
         same_pairs &= (dual.depth[i] >= 0) == (trial.depth[i] >= 0)
-    gained = gain(net, rates, dual, system.shortfall, trial) > _SUFFICIENT_GAIN * length * slope
+    gained = gain(net, rates, dual, system.shortfall, trial) > ARMIJO * length * slope
     return gained, same_pairs
 
 

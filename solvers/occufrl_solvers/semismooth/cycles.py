@@ -14,6 +14,7 @@ from occufrl.jit.compiling import inlined, kernel, leaf
 from occufrl.jit.loops import short_range
 from occufrl.jit.signals import interrupt_pending
 from occufrl.jit.vectors import add_multiple, copy, dot, fill
+from occufrl.numerics.conjugate_gradients import conjugate_step, start_search
 from occufrl.passes.forms import Flat
 from occufrl.solving import Floats, Integers, Network
 
@@ -37,6 +38,21 @@ class _Program(NamedTuple):
     cost: Floats
     rate: Floats
     right: Floats  # b
+
+
+class _Work(NamedTuple):
+    """By column, and from `y` on by row."""
+
+    active: Integers
+    depth: Floats
+    rise: Floats  # of the depth along the step
+    y: Floats
+    gradient: Floats  # b − Bz
+    diagonal: Floats
+    step: Floats
+    residual: Floats  # the last three are for conjugate gradients
+    search: Floats
+    image: Floats
 
 
 @leaf
@@ -100,37 +116,21 @@ def _find_active(
 
 
 @leaf
-def _solve(
-    program: _Program, active: Integers, n_states: int, work: Floats, reduction: float
-) -> int:
-    """Conjugate gradients, scaled by the diagonal. Returns the number of products."""
-    residual, diagonal, step, search, image, scaled = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        work[4],
-        work[5],
-    )
-    fill(step, 0.0)
-    fill(search, 0.0)
-    size, goal = 1.0, 0.0
-    for products in range(_MAX_PRODUCTS):
-        for x in range(step.size):
-            scaled[x] = residual[x] / diagonal[x]
-        before, size = size, dot(residual, scaled)
-        goal = goal if products else reduction**2 * size
+def _solve(program: _Program, count: int, n_states: int, work: _Work, reduction: float) -> bool:
+    """The step, for so many active columns. False if conjugate gradients take too long."""
+    residual, diagonal, search, image = work.residual, work.diagonal, work.search, work.image
+    copy(work.gradient, residual)
+    size = start_search(residual, diagonal, work.step, search)
+    goal = reduction**2 * size
+    for _ in range(_MAX_PRODUCTS):
         if not size > goal or interrupt_pending():
-            break
-        for x in range(step.size):
-            search[x] = scaled[x] + size / before * search[x]
+            return True
+        for x in range(image.size):
             image[x] = _DAMPING * diagonal[x] * search[x] if x >= n_states else 0.0
-        for i in active:
+        for i in work.active[:count]:
             _add_column(program, i, program.rate[i] * _along(program, i, search), image)
-        length = size / dot(search, image)
-        add_multiple(step, length, search)
-        add_multiple(residual, -length, image)
-    return products
+        size = conjugate_step(residual, diagonal, work.step, search, image, size)[1]
+    return False
 
 
 @leaf
@@ -153,36 +153,26 @@ def _best_length(rate: Floats, depth: Floats, rise: Floats, first_slope: float) 
 
 
 @leaf
-def _ascend(
-    program: _Program,
-    first: Integers,
-    active: Integers,
-    columns: Floats,
-    work: Floats,
-    target: float,
-) -> tuple[int, bool]:
-    """Newton steps from y = work[6], the first as if all columns were active."""
-    depth, rise, rate = columns[0], columns[1], program.rate
-    residual, diagonal, step, y, gradient = work[0], work[1], work[2], work[6], work[7]
+def _ascend(program: _Program, first: Integers, work: _Work, target: float) -> tuple[int, bool]:
+    """Newton steps from y, the first as if all columns were active."""
+    (active, depth, rise, y, gradient, diagonal, step), rate = work[:7], program.rate
     count, reduction = rate.size, _FORCING
     for i in short_range(0, count):
         active[i], depth[i] = i, -program.cost[i]
     for steps in range(_MAX_STEPS):
-        copy(program.right, residual)
+        copy(program.right, gradient)
         fill(diagonal, 1e-300)
         for i in active[:count]:
-            _add_column(
-                program, i, -rate[i] * (max(depth[i], 0.0) if steps else depth[i]), residual
-            )
+            z = rate[i] * (max(depth[i], 0.0) if steps else depth[i])
+            _add_column(program, i, -z, gradient)
             for t in short_range(program.start[i], program.start[i + 1]):
                 diagonal[program.row[t]] += rate[i] * program.entry[t] ** 2
         met = steps > 0
         for x in short_range(0, y.size):
-            met &= abs(residual[x]) <= target + _NOISE * abs(y[x]) * diagonal[x]
+            met &= abs(gradient[x]) <= target + _NOISE * abs(y[x]) * diagonal[x]
         if met:
             return steps, True
-        copy(residual, gradient)
-        if _solve(program, active[:count], first.size - 1, work, reduction) + 1 == _MAX_PRODUCTS:
+        if not _solve(program, count, first.size - 1, work, reduction):
             break
         for i in short_range(0, rate.size):
             rise[i] = _along(program, i, step)
@@ -203,19 +193,20 @@ def ascend_with_cycles(
     net = Network(*arrays)
     n_states, n_columns = net.first_pair.size - 1, cost.size + limits.size
     size, columns = net.out_state.size + costs.size + n_columns, np.zeros((4, n_columns))
-    work, start = np.zeros((9, n_states + limits.size)), np.empty(n_columns + 1, np.uint32)
+    rows, start = np.zeros((8, n_states + limits.size)), np.empty(n_columns + 1, np.uint32)
     program = _Program(
-        start, np.empty(size, np.uint32), np.empty(size), columns[2], columns[3], work[8]
+        start, np.empty(size, np.uint32), np.empty(size), columns[2], columns[3], rows[7]
     )
+    by_row = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6]
+    work = _Work(np.empty(n_columns + 1, np.uint32), columns[0], columns[1], *by_row)
     _write_columns(net, costs, program)
     fill(program.rate, _SLACK_RATE)
     copy(rates, program.rate)
     copy(cost, program.cost)
     copy(net.initial, program.right)
     add_multiple(program.right[n_states:], -1.0, limits)
-    active = np.empty(n_columns + 1, np.uint32)
-    steps, met = _ascend(program, net.first_pair, active, columns, work, target)
-    depth, log_policy = columns[0], np.empty(cost.size)
+    steps, met = _ascend(program, net.first_pair, work, target)
+    depth, log_policy = work.depth, np.empty(cost.size)
     for x in range(n_states):
         pairs, deepest = short_range(net.first_pair[x], net.first_pair[x + 1]), -math.inf
         for i in pairs:
@@ -223,4 +214,4 @@ def ascend_with_cycles(
         for i in pairs:  # a state without mass takes its best actions
             weight = rates[i] * (depth[i] if deepest > 0.0 else depth[i] == deepest)
             log_policy[i] = math.log(weight) if weight > 0.0 else -math.inf
-    return log_policy, work[6], steps, met
+    return log_policy, work.y, steps, met

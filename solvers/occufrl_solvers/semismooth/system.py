@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from occufrl.jit.compiling import kernel, leaf
+from occufrl.numerics.conjugate_gradients import conjugate_step, start_search
 from occufrl.passes.layered import collect_inflow, expect_next
 from occufrl.solving import Floats, Network
 from occufrl_solvers.semismooth.levels import Dual
@@ -50,18 +51,12 @@ def begin(net: Network, rates: Floats, dual: Dual, system: System) -> tuple[floa
     for x in range(net.initial.size):
         shortfall[x] = net.initial[x]
     _carry(net, dual.share, moved, shortfall)
-    size = worst = scale = 0.0
+    worst = scale = 0.0
     for x in range(shortfall.size):
         shortfall[x] -= dual.mass[x]
-        rise[x], change[x], residual[x], search[x] = (
-            0.0,
-            0.0,
-            shortfall[x],
-            shortfall[x] / dual.width[x],
-        )
-        size += shortfall[x] * search[x]
+        change[x], residual[x] = 0.0, shortfall[x]
         worst, scale = max(worst, abs(shortfall[x])), max(scale, dual.values[x] * dual.width[x])
-    return size, worst, scale
+    return start_search(residual, dual.width, rise, search), worst, scale
 
 
 @kernel
@@ -81,18 +76,12 @@ def improve(net: Network, dual: Dual, system: System, size: float) -> tuple[floa
     for x in range(net.initial.size):
         product[x] = 0.0
     _carry(net, share, moved, product)
-
-    curvature = following = worst = 0.0
     for x in range(rise.size):
         product[x] += width[x] * search[x]
-        curvature += product[x] * search[x]
-    length = size / curvature
+
+    length, size = conjugate_step(residual, width, rise, search, product, size)
+    worst = 0.0
     for x in range(rise.size):
-        rise[x] += length * search[x]
         change[x] += length * search_change[x]
-        residual[x] -= length * product[x]
-        following += residual[x] ** 2 / width[x]
         worst = max(worst, abs(residual[x]))
-    for x in range(rise.size):
-        search[x] = residual[x] / width[x] + following / size * search[x]
-    return following, worst
+    return size, worst
