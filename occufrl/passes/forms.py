@@ -112,19 +112,6 @@ class RowSets(NamedTuple):
         return self.radius.size > 0
 
 
-class Measured(NamedTuple):
-    """What a certificate's kernel returns, by name: a policy's own point, and its errors."""
-
-    policy: Floats
-    log_policy: Floats
-    log_mass: Floats
-    flow: Floats  # q
-    values: Floats
-    residual: float
-    unexplained: float  # the part of the residual that rounding does not explain
-    gap: float
-
-
 class LinearSystem(NamedTuple):
     """The set {z ≥ 0 : equalities·z = start, inequalities·z ≤ 0}.
 

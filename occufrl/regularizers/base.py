@@ -39,6 +39,8 @@ class Regularizer(ABC):
 
     __array_ufunc__ = None  # so that `table * regularizer` comes to __rmul__
     _separable = True
+    #: Whether it is causal entropy, placed on pairs, and nothing else. Only the policy counts then.
+    _causal_alone = False
 
     @abstractmethod
     def value(self, q: Floats) -> Floats:

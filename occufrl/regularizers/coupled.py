@@ -149,8 +149,7 @@ class Coupled(Regularizer):
         self.on_states = WeightedSum(on_states)._reweighted(self._by_state) if on_states else None
         for _, part in on_states:
             part._require_separable(len(self.starts))
-        #: Whether it is causal entropy and nothing else, so that only the policy counts.
-        self.causal_alone = not on_pairs and not on_states
+        self._causal_alone = not on_pairs and not on_states
 
     def __repr__(self) -> str:
         return repr(self._source)

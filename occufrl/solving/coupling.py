@@ -16,7 +16,7 @@ _LEAST_LOG_MASS = -800.0
 
 def has_residual(geometry: Geometry, psi: Coupled) -> bool:
     """Whether `certify_coupled` gives a residual."""
-    if psi.causal_alone and not geometry.differentiable:
+    if psi._causal_alone and not geometry.differentiable:
         return True
     return psi.inner is not None and geometry.has_residual(psi.inner)
 
@@ -24,7 +24,7 @@ def has_residual(geometry: Geometry, psi: Coupled) -> bool:
 def certify_coupled(geometry: Geometry, cost: Floats, psi: Coupled, answer: Answer) -> Certificate:
     """The geometry's residual with the masses' terms linearised, and the gap of the whole ψ."""
     with np.errstate(all="ignore"):
-        if psi.causal_alone and not geometry.differentiable:
+        if psi._causal_alone and not geometry.differentiable:
             found = _soft_bellman_error(geometry, cost, psi, geometry.follow(answer))
         elif psi.inner is not None and geometry.has_residual(psi.inner):
             slope = psi.mass_slope(geometry.follow(answer).log_mass)

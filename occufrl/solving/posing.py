@@ -13,7 +13,6 @@ from occufrl.polytopes.forbidding import forbids
 from occufrl.polytopes.geometry.base import Domain, Geometry
 from occufrl.polytopes.objective import place_objective
 from occufrl.regularizers import Regularizer
-from occufrl.regularizers.coupled import Coupled
 from occufrl.solving.budget import Budget, place_budgets
 from occufrl.solving.problem import CvxpyConstraint, Problem
 from occufrl.solving.smooth import Objective, SmoothTerm
@@ -85,8 +84,7 @@ def _slopes_at(
 ) -> tuple[Floats, float]:
     """∇ψ(previous) on the coordinates of `wide` that are `kept`, and the largest −ln z there."""
     if isinstance(previous, Step):
-        policy_only = isinstance(psi, Coupled) and psi.causal_alone
-        log_z = _log_step(previous, wide, on_triples, policy_only)
+        log_z = _log_step(previous, wide, on_triples, psi._causal_alone)
     else:
         log_z = _log_table(previous, wide, on_triples)
     places = slice(None) if wide is kept else np.searchsorted(wide.keys(), kept.keys())

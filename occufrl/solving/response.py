@@ -5,6 +5,8 @@ All changes are relative, so rare states count as much as common ones. At each p
 and at each state d ln m(x′) is the mean of d ln q + d ln p over what flows in.
 """
 
+from typing import cast
+
 import numpy as np
 
 from occufrl._inputs import Floats
@@ -62,8 +64,8 @@ class Response:
     def __init__(self, geometry: Geometry, terms: Linearised, *, factorise: bool = False) -> None:
         self.network, self.terms = geometry.network, terms
         self._direct: Factorised | CyclicResponse | None = None
-        if isinstance(geometry, Cyclic):
-            self._direct = CyclicResponse(geometry, terms)
+        if geometry.has_cycles:
+            self._direct = CyclicResponse(cast(Cyclic, geometry), terms)
         elif factorise or not geometry.differentiable:
             self._direct = Factorised(self.network, terms)
 

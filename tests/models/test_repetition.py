@@ -138,12 +138,12 @@ def test_the_usual_work_never_unrolls_the_kernel(monkeypatch, tmp_path):
 
 
 def test_a_hard_step_needs_no_unrolled_kernel_either(monkeypatch):
-    from occufrl_solvers.newton import masses
+    from occufrl_solvers.newton import layered
 
     losses = np.random.default_rng(2).random(ring().layout.shape)
     expected = oc.solve(oc.OccupancyPolytope(ring()), losses, eta=30, regularizer="tsallis")
     monkeypatch.setattr("occufrl._inputs.MAX_TRANSITIONS", 5000)
-    monkeypatch.setitem(masses.METHODS, "newton-krylov", lambda problem: iter(()))  # it stalls
+    monkeypatch.setitem(layered.METHODS, "newton-krylov", lambda problem: iter(()))  # it stalls
     step = oc.solve(
         oc.OccupancyPolytope(ring()), losses, eta=30, regularizer="tsallis", solver="newton"
     )

@@ -43,7 +43,7 @@ def test_an_interrupted_run_leaves_the_learner_of_a_shorter_one(name):
 
 
 def test_an_interrupt_ends_a_long_solve_within_its_compiled_call(monkeypatch):
-    from occufrl_solvers.newton import masses
+    from occufrl_solvers.newton_krylov import masses
 
     env, calls = oc.load("riverswim", states=100, horizon=1000), []
     polytope, find = oc.OccupancyPolytope(env.mdp), masses.find_masses

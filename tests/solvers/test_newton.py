@@ -8,7 +8,9 @@ from scipy.special import log_softmax
 
 import occufrl as oc
 from occufrl.solving.posing import pose
-from occufrl_solvers.newton import first_attempt, masses, path_following
+from occufrl_solvers import path_following
+from occufrl_solvers.newton import layered
+from occufrl_solvers.newton_krylov import first_attempt
 from reference import dense_kernel, precise_log_occupancy, random_model
 
 STEEP = [oc.Shannon(), oc.Tsallis(0.1), oc.Tsallis(0.5), oc.Tsallis(0.9), oc.LogBarrier()]
@@ -111,7 +113,7 @@ def test_a_model_too_wide_to_factor_raises_its_cost_gradually(monkeypatch):
     losses = np.random.default_rng(0).uniform(0, 1e6, mdp.layout.shape)
     monkeypatch.setattr(path_following, "_MAX_OPERATIONS", 0)
     monkeypatch.setattr(first_attempt, "_MOST_PAIRS", 0)
-    monkeypatch.setitem(masses.METHODS, "newton-krylov", lambda problem: iter(()))
+    monkeypatch.setitem(layered.METHODS, "newton-krylov", lambda problem: iter(()))
     step = oc.solve(oc.OccupancyPolytope(mdp), losses, eta=1, regularizer="tsallis")
     assert step.method == "continuation"
     assert stationarity_error(mdp, step, losses, oc.Tsallis()) <= 1.5e-5

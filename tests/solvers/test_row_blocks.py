@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import occufrl as oc
-from occufrl.passes.forms import Measured, RowSets
+from occufrl.passes.forms import RowSets
 from occufrl.passes.rows import entropic_row
+from occufrl.polytopes.geometry.points import Measured
 from occufrl.polytopes.kernels.stationarity import certify_triples
-from occufrl_solvers.newton.krylov import Root, find_masses
+from occufrl_solvers.newton_krylov.iteration import Root, find_masses
 
 
 def random_sets(net, rng, ball):

@@ -10,7 +10,7 @@ from scipy import optimize, sparse
 import occufrl as oc
 from cyclic_models import garnet, river
 from occufrl.models import elimination
-from occufrl_solvers.cyclic import methods
+from occufrl_solvers.newton import cyclic
 
 PSI = {
     "shannon": lambda q: -cp.sum(cp.entr(q)),
@@ -128,8 +128,8 @@ def ring(states, discount):
 def test_each_method_solves_an_ordinary_step(model, regularizer, monkeypatch):
     mdp, losses = model(30, discount=0.95)
     polytope, steps = oc.OccupancyPolytope(mdp), []
-    for name, method in [(n, methods.METHODS[n]) for n in ("newton-krylov", "group balancing")]:
-        monkeypatch.setattr(methods, "METHODS", {name: method})
+    for name, method in [(n, cyclic.METHODS[n]) for n in ("newton-krylov", "group balancing")]:
+        monkeypatch.setattr(cyclic, "METHODS", {name: method})
         cold = oc.solve(polytope, losses, eta=1.0, regularizer=regularizer)
         steps.append(oc.solve(polytope, losses, eta=1.1, regularizer=regularizer, warm_start=cold))
         assert steps[-1].method == name

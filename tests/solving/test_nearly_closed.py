@@ -7,7 +7,7 @@ import pytest
 
 import occufrl as oc
 from cyclic_models import garnet, grid, hard_instances, river
-from occufrl_solvers.cyclic import methods
+from occufrl_solvers.newton import cyclic
 
 pytestmark = pytest.mark.filterwarnings(
     "error", "ignore:.*default max_length", "ignore:this step puts all its mass on the closed class"
@@ -136,7 +136,7 @@ def test_the_nested_method_spares_most_of_a_slippery_path(monkeypatch):
     mdp = oc.StationaryMDP(*HARD.grid(100), discount=0.99)
     polytope, losses = oc.OccupancyPolytope(mdp), np.random.default_rng(0).random((100, 4))
     nested = oc.solve(polytope, losses, eta=3000)
-    monkeypatch.setitem(methods.METHODS, "nested newton", lambda search: iter(()))
+    monkeypatch.setitem(cyclic.METHODS, "nested newton", lambda search: iter(()))
     along = oc.solve(polytope, losses, eta=3000)
     assert (nested.method, along.method) == ("nested newton", "group balancing")
     assert nested.iterations < along.iterations / 2

@@ -6,10 +6,9 @@ import numpy as np
 
 from occufrl._inputs import Floats
 from occufrl.jit.ahead import compile_elsewhere
-from occufrl.passes.forms import Measured
 from occufrl.polytopes import kernels
 from occufrl.polytopes.geometry.base import Domain, Geometry
-from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point, vector
+from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Measured, Point, vector
 from occufrl.polytopes.geometry.rescaling import rescaled
 from occufrl.regularizers import SHANNON, Powers, Regularizer
 
@@ -73,5 +72,4 @@ class Known(Geometry):
             again = Measured._make(kernels.certify_powers(*arguments))
             values = rare.multipliers(again.values)
             found = again._replace(log_mass=found.log_mass, flow=found.flow, values=values)
-        point = Point(found.policy, found.log_policy, found.log_mass, found.flow, found.values)
-        return Certificate(point, found.gap, found.residual, 0.0, found.unexplained)
+        return found.certificate()

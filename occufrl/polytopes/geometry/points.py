@@ -54,6 +54,23 @@ class Certificate(NamedTuple):
     unexplained: float = 0.0
 
 
+class Measured(NamedTuple):
+    """What a certificate's kernel returns, by name: a policy's own point, and its errors."""
+
+    policy: Floats
+    log_policy: Floats
+    log_mass: Floats
+    flow: Floats  # q
+    values: Floats
+    residual: float
+    unexplained: float
+    gap: float
+
+    def certificate(self, log_rows: Floats = NOTHING) -> Certificate:
+        point = Point(self.policy, self.log_policy, self.log_mass, self.flow, self.values, log_rows)
+        return Certificate(point, self.gap, self.residual, 0.0, self.unexplained)
+
+
 def vector(name: str, values: Floats | None, size: int) -> Floats:
     """Compiled passes check no bounds, so an answer's shapes are checked here."""
     checked = np.ascontiguousarray(NOTHING if values is None else values, dtype=np.float64)

@@ -7,11 +7,10 @@ import numpy as np
 
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.ahead import compile_elsewhere
-from occufrl.passes.forms import Measured
 from occufrl.polytopes import kernels
 from occufrl.polytopes.geometry.base import Domain
 from occufrl.polytopes.geometry.optimistic_kernel import OptimisticKernel, transition_keys
-from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point, vector
+from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Measured, Point, vector
 from occufrl.regularizers import SHANNON, Regularizer
 
 
@@ -38,11 +37,7 @@ class Triples(OptimisticKernel):
             return Certificate(self.follow(answer), math.inf, None)
         log_weights, log_rows = self.read(answer)
         arguments = tuple(self.network), self.sets, cost, log_weights, log_rows
-        found = Measured(*kernels.certify_triples(*arguments))
-        point = Point(
-            found.policy, found.log_policy, found.log_mass, found.flow, found.values, log_rows
-        )
-        return Certificate(point, found.gap, found.residual, 0.0, found.unexplained)
+        return Measured(*kernels.certify_triples(*arguments)).certificate(log_rows)
 
     def spread(self, values: Any) -> Any:
         return self.network.spread(values)

@@ -1,5 +1,7 @@
 """Whether a step toward a goal has a minimiser when nothing bounds the length of its episodes."""
 
+from typing import cast
+
 import numpy as np
 
 from occufrl._inputs import Floats
@@ -14,8 +16,8 @@ def has_no_minimum(chains: Chains, cost: Floats, psi: Regularizer) -> bool:
 
     It is False for a regularizer whose growth is not known.
     """
-    if isinstance(psi, Coupled):
-        return psi.causal_alone and not soft_plan(chains, cost, psi.causal, may_circle=True)
+    if psi._causal_alone:
+        return not soft_plan(chains, cost, cast(Coupled, psi).causal, may_circle=True)
     if psi.powers is None or psi.powers.exponents.max() >= 0:
         return False
     # Here φ′ rises to 0 from below, so a cycle that costs nothing gains already.

@@ -1,4 +1,7 @@
-"""The compiled solver, which picks its methods by the kind of problem. See docs/methods.md."""
+"""The solver "newton", which has a chain of methods for each kind of problem.
+
+The methods themselves lie beside this package, under their own names. See docs/methods.md.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,14 +11,15 @@ from typing import NamedTuple
 from occufrl.regularizers import SHANNON
 from occufrl.solving import Answer, Problem, Solver
 from occufrl.solving.compiled_step import CompiledStep
-from occufrl_solvers import cyclic, proximal_point
-from occufrl_solvers.discounted_triples import solve_discounted_triples
+from occufrl_solvers import proximal_point
+from occufrl_solvers.dual_ascent import solve_with_budgets
+from occufrl_solvers.dual_newton import solve_discounted_triples
 from occufrl_solvers.methods import Method
-from occufrl_solvers.newton.budgets import solve_with_budgets
-from occufrl_solvers.newton.first_attempt import step_at_once
-from occufrl_solvers.newton.masses import solve_on_layers
-from occufrl_solvers.newton.surrogate import is_sum_of_powers, solve_by_surrogates
+from occufrl_solvers.newton.cyclic import solve_cyclic
+from occufrl_solvers.newton.layered import solve_on_layers
+from occufrl_solvers.newton_krylov.first_attempt import step_at_once
 from occufrl_solvers.semismooth import quadratic_obstacle, solve_quadratic, solve_with_cycles
+from occufrl_solvers.surrogates import is_sum_of_powers, solve_by_surrogates
 
 
 class _Core(NamedTuple):
@@ -31,7 +35,7 @@ def _triples_obstacle(problem: Problem) -> str | None:
 
 
 _METHODS = {
-    "cyclic": _Core(cyclic.solve_cyclic),
+    "cyclic": _Core(solve_cyclic),
     "discounted triples": _Core(solve_discounted_triples, _triples_obstacle),
     "known": _Core(solve_on_layers),
     "pairs": _Core(proximal_point.solve_pairs, proximal_point.pairs_obstacle),
@@ -51,7 +55,7 @@ class Newton(Solver):
         if (name := problem.geometry.name) not in _METHODS:
             return f"the geometry {name!r}"
         if not problem.separable:
-            from occufrl_solvers.composite import composite_obstacle
+            from occufrl_solvers.newton.composite import composite_obstacle
 
             return composite_obstacle(problem, self.obstacle)
         plain = problem.regularizer.steep or name == "cyclic"
@@ -62,7 +66,7 @@ class Newton(Solver):
     def solve(self, problem: Problem) -> Iterator[Answer]:
         solve: Method = _solve_separable
         if not problem.separable:
-            from occufrl_solvers.composite import solve_composite
+            from occufrl_solvers.newton.composite import solve_composite
 
             solve = partial(solve_composite, separable=solve)
             if not problem.regularizer.steep:  # the interior-point method keeps budgets itself
@@ -74,7 +78,7 @@ class Newton(Solver):
         return answers
 
     def _fast_path(self, problem: Problem) -> CompiledStep | None:
-        from occufrl_solvers.newton.compiled_step import compiled_step
+        from occufrl_solvers.newton_krylov.compiled_step import compiled_step
 
         return compiled_step(problem)
 

@@ -7,8 +7,8 @@ from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero, logarithm
 from occufrl.passes.layered import TINY
 from occufrl.solving import Floats, Network
-from occufrl_solvers.newton.memory import Work
-from occufrl_solvers.newton.states import power_layer, softmin_layer, sum_layer
+from occufrl_solvers.newton_krylov.states import power_layer, softmin_layer, sum_layer
+from occufrl_solvers.newton_krylov.workspace import Work
 from occufrl_solvers.proximal_point.knapsacks import Rows, entries, knapsacks, moves
 from occufrl_solvers.proximal_point.rows import fill_rows
 from occufrl_solvers.proximal_point.state import Fill, Flows, Objective, State

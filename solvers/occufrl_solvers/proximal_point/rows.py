@@ -59,13 +59,8 @@ def _fill_knapsack(rows: Rows, entrywise: Fill, fill: Fill, g: int) -> float:
     span = short_range(begin // WIDTH, (end + WIDTH - 1) // WIDTH)
     # Where some capacities add up to the amount, their rounding error would swamp a rare state.
     amount = rows.amount[g] - min(rows.amount[g] / 2, _ROUNDING * (end - begin + 4))
-    z, rate, filled, free, capacity = (
-        fill.exponent,
-        fill.rate,
-        fill.filled,
-        fill.free,
-        fill.capacity,
-    )
+    z, rate, capacity = fill.exponent, fill.rate, fill.capacity
+    filled, free = fill.filled, fill.free
     full = drift = weight = fastest = 0.0
     for e in span:
         free[e] = where(fill.accepted[e] <= fill.log_capacity[e], 1.0, 0.0)

@@ -9,7 +9,7 @@ from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.lanes import WIDTH, as_numbers, carved
 from occufrl.jit.loops import short_range
 from occufrl.solving import Floats, Network
-from occufrl_solvers.newton.memory import Work, lay_out, memory_needed
+from occufrl_solvers.newton_krylov.workspace import Work, lay_out, memory_needed
 from occufrl_solvers.proximal_point.knapsacks import Rows, entries, knapsacks, moves
 
 _HUGE = 1e200

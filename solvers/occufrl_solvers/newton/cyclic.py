@@ -1,17 +1,19 @@
 """The methods for a step on a model with cycles, in the order in which they are tried."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
 from occufrl.numerics.continuation import Continuation
 from occufrl.polytopes.geometry.cyclic import Cyclic
 from occufrl.regularizers import SHANNON, LogBarrier, Regularizer
-from occufrl.solving import Floats, Problem
-from occufrl_solvers.cyclic import nested, starts
-from occufrl_solvers.cyclic.group_balancing import Iterate, Path
-from occufrl_solvers.cyclic.krylov import balance_states
+from occufrl.solving import Answer, Floats, Problem
+from occufrl_solvers import nested_newton
+from occufrl_solvers.group_balancing import Iterate, Path
+from occufrl_solvers.methods import in_turn
+from occufrl_solvers.newton import cyclic_starts as starts
 
 # A chance of ending after every step, above which no group of states is too nearly closed.
 _OPEN = 5e-4
@@ -25,13 +27,13 @@ class Search:
     """One step, with the Newton steps spent on it and the nearest occupancy known."""
 
     def __init__(self, problem: Problem) -> None:
-        geometry = problem.geometry
-        assert isinstance(geometry, Cyclic)
-        self.problem, self.geometry, self.steps = problem, geometry, 0
-        self.near = starts.warm(geometry, problem.warm_start)
+        self.problem, self.geometry, self.steps = problem, cast(Cyclic, problem.geometry), 0
+        self.near = starts.warm(self.geometry, problem.warm_start)
 
-    def newton_krylov(self) -> Iterator[Iterate]:
+    def newton_krylov(self) -> Iterator[Answer]:
         """The quickest method, which knows neither groups nor a bound on the length."""
+        from occufrl_solvers.newton_krylov.cycles import balance_states
+
         problem, geometry, near = self.problem, self.geometry, self.near
         chains, limit = geometry.chains, geometry.mdp.max_length
         powers, earlier = problem.regularizer.powers, problem.warm_start
@@ -57,28 +59,28 @@ class Search:
                 self.near = Iterate(log_q, found.values) if error < 1 else near
                 return
         self.near = found
-        yield found
+        yield self._answer(found)
 
-    def nested_newton(self) -> Iterator[Iterate]:
+    def nested_newton(self) -> Iterator[Answer]:
         """For Shannon with a large cost and no warm start. Balancing groups finishes it."""
         cost, psi = self.problem.cost, self.problem.regularizer
         if psi != SHANNON or self.near or self.geometry.mdp.average or np.ptp(cost) < _LARGE:
             return
         with np.errstate(all="ignore"):
-            start, steps = nested.approach(self.geometry, cost)
+            start, steps = nested_newton.approach(self.geometry, cost)
         self.steps += steps
         if start and (found := self._follow(cost, psi, start)):
-            yield found
+            yield self._answer(found)
 
-    def balance_groups(self) -> Iterator[Iterate]:
+    def balance_groups(self) -> Iterator[Answer]:
         """From the nearest occupancy known, and at last from one that is far from every face."""
         cost, psi = self.problem.cost, self.problem.regularizer
         if psi.steep and self.near and (found := self._follow(cost, psi, self.near)):
-            yield found
+            yield self._answer(found)
         if psi.steep and (found := self._follow(cost, psi, self._centre())):
-            yield found
+            yield self._answer(found)
 
-    def log_barrier(self) -> Iterator[Iterate]:
+    def log_barrier(self) -> Iterator[Answer]:
         """For a minimiser that can have zeros: the steps with ever less of a log barrier added.
 
         Those have no zeros, so each is its policy's own even where the minimiser is not.
@@ -88,13 +90,13 @@ class Search:
             return
         last = len(cost) / min(self.problem.tol or 1.0, _LEAST_BARRIER)
         if self.near and (found := self._follow(cost, psi + LogBarrier() * (1 / last), self.near)):
-            yield found
+            yield self._answer(found)
         here = self._centre()
         for inverse_weight in Continuation(1.0, last, growth=1e3):
             if not (found := self._follow(cost, psi + LogBarrier() * (1 / inverse_weight), here)):
                 break
             here = found
-        yield here
+        yield self._answer(here)
 
     def _centre(self) -> Iterate:
         start = starts.mixture(self.geometry, starts.uniform(self.geometry))
@@ -110,8 +112,16 @@ class Search:
         self.steps += path.steps
         return found
 
+    def _answer(self, found: Iterate) -> Answer:
+        return Answer(found.log_q, found.values, self.steps)
 
-METHODS: dict[str, Callable[[Search], Iterator[Iterate]]] = {
+
+def solve_cyclic(problem: Problem) -> Iterator[Answer]:
+    """Answers to a separable problem without budgets, by the quickest method first."""
+    return in_turn(METHODS, Search(problem))
+
+
+METHODS = {
     "newton-krylov": Search.newton_krylov,
     "nested newton": Search.nested_newton,
     "group balancing": Search.balance_groups,

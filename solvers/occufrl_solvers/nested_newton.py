@@ -17,7 +17,7 @@ from occufrl.regularizers import SHANNON
 from occufrl.solving import Floats, Point
 from occufrl.solving.cyclic_response import CyclicResponse
 from occufrl.solving.response import linearise
-from occufrl_solvers.cyclic.group_balancing import Iterate
+from occufrl_solvers.group_balancing import Iterate
 
 _MAX_STEPS = 40
 _CLOSE = 0.5  # in ln m

@@ -21,15 +21,15 @@ from occufrl.passes.costs import regret_of_actions
 from occufrl.passes.forms import DEEP, Flat
 from occufrl.passes.layered import TINY, flow_forward
 from occufrl.solving import Floats, Network, Powers, RowSets
-from occufrl_solvers.newton.memory import Search, Work, lay_out, memory_needed
-from occufrl_solvers.newton.sweeps import derivative_known, prepare_products, sweep_known
-from occufrl_solvers.newton.triples import (
+from occufrl_solvers.newton_krylov.sweeps import derivative_known, prepare_products, sweep_known
+from occufrl_solvers.newton_krylov.triples import (
     Rows,
     chosen_rows,
     derivative_triples,
     open_rows,
     sweep_triples,
 )
+from occufrl_solvers.newton_krylov.workspace import Search, Work, lay_out, memory_needed
 
 #: The number of steps that `find_masses` returns when Ctrl-C has stopped it.
 INTERRUPTED = -1

@@ -4,14 +4,13 @@ On a small model those layers take longer than the kernels. A step that this giv
 that `solve` would give it. Any other is left to `solve`, which begins again.
 """
 
-from occufrl.passes.forms import Measured
 from occufrl.polytopes.geometry.base import NEGLIGIBLE, Geometry
 from occufrl.polytopes.geometry.known import Known
-from occufrl.polytopes.geometry.points import NOTHING, Point
+from occufrl.polytopes.geometry.points import NOTHING, Measured
 from occufrl.polytopes.kernels.stationarity import certify_powers
 from occufrl.solving import Problem, Step
-from occufrl_solvers.newton.krylov import find_masses
-from occufrl_solvers.newton.masses import FLOOR_SHARE, MAX_SWEEPS, TOLERANCE_SHARE
+from occufrl_solvers.newton_krylov.iteration import find_masses
+from occufrl_solvers.newton_krylov.masses import FLOOR_SHARE, MAX_SWEEPS, TOLERANCE_SHARE
 
 _TOLERANCE = Geometry.default_residual
 # With more pairs than this, the layers hardly count, and a failed attempt would.
@@ -38,8 +37,5 @@ def step_at_once(problem: Problem) -> Step | None:
     found = Measured(*certify_powers(arrays, cost, exponents, coefficients, log_policy))
     if not (found.residual <= _TOLERANCE and found.gap <= NEGLIGIBLE):
         return None
-    point = Point(found.policy, found.log_policy, found.log_mass, found.flow, found.values)
-    figures = found.gap, found.residual, 0.0, steps
-    return Step(
-        polytope, point, *figures, "newton", problem.shift, NOTHING, problem, "newton-krylov"
-    )
+    figures = found.certificate().point, found.gap, found.residual, 0.0, steps
+    return Step(polytope, *figures, "newton", problem.shift, NOTHING, problem, "newton-krylov")

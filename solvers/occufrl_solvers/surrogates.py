@@ -18,9 +18,9 @@ from occufrl.regularizers.base import WeightedSum
 from occufrl.regularizers.builtin import SHANNON, _Power
 from occufrl.solving import Answer, Floats, Point, Problem
 from occufrl_solvers.methods import Method, in_turn
-from occufrl_solvers.newton.krylov import MOST_ROUNDING
-from occufrl_solvers.newton.masses import FLOOR_SHARE, aim
-from occufrl_solvers.newton.path_following import follow_path
+from occufrl_solvers.newton_krylov.iteration import MOST_ROUNDING
+from occufrl_solvers.newton_krylov.masses import FLOOR_SHARE, aim
+from occufrl_solvers.path_following import follow_path
 
 _MAX_ROUNDS = 30
 _FINEST = 1e-14  # the tolerance of further rounds, once an answer has been refused

@@ -12,7 +12,7 @@ from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero, logarithm
 from occufrl.passes.layered import TINY, softmax_rows
 from occufrl.solving import Floats, Network
-from occufrl_solvers.newton.memory import Work
+from occufrl_solvers.newton_krylov.workspace import Work
 
 _MAX_STEPS = 60
 # From this close to a root, one linear correction leaves an error near 1e-13.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import cast
 
 import numpy as np
 
@@ -19,9 +20,9 @@ _AT_BOUND = 1e-11
 def soft_policy_iteration(problem: Problem) -> Iterator[Answer]:
     """A problem with other terms or another geometry gets no answer."""
     geometry, psi = problem.geometry, problem.regularizer
-    if not (isinstance(psi, Coupled) and psi.causal_alone and isinstance(geometry, Cyclic)):
+    if not (psi._causal_alone and geometry.has_cycles):
         return
-    search = _Search(geometry, problem.cost, psi.causal)
+    search = _Search(cast(Cyclic, geometry), problem.cost, cast(Coupled, psi).causal)
     with suppress(SolverError):
         if problem.objective is None:
             search.find_price()

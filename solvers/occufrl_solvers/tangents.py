@@ -142,16 +142,17 @@ class _Search:
                 values = self._unit * here.answer.multipliers
                 yield here.answer._replace(multipliers=values, iterations=self.steps)
 
-    def directly(self, problem: Problem) -> Iterator[Answer]:
+    def directly(self) -> Iterator[Answer]:
         """From the warm start's own tangent, or from none if there is no objective."""
+        problem = self.problem
         if (earlier := problem.warm_start) is not None:
             yield from self.answers(self.place(self.gradient(earlier), earlier))
         elif problem.objective is None:
             yield from self.answers(self.place(np.zeros(problem.network.n_pairs), None))
 
-    def by_continuation(self, problem: Problem) -> Iterator[Answer]:
+    def by_continuation(self) -> Iterator[Answer]:
         """By way of the steps for growing shares."""
-        self.share, net = 0.0, problem.network
+        self.share, problem, net = 0.0, self.problem, self.problem.network
         if (here := self.place(np.zeros(net.n_pairs), None)) is None:
             return
         self.share, pair = 1.0, self._geometry.spread(np.arange(net.n_pairs))
@@ -179,6 +180,5 @@ def _norm(residual: Floats, weights: Floats) -> float:
 
 def solve_by_tangents(split: Split, method: Method) -> Iterator[Answer]:
     """Answers to a problem without budgets. `method` solves `split.inner`."""
-    search = _Search(split, method)
-    methods = {"tangents": search.directly, "tangents with continuation": search.by_continuation}
-    return in_turn(methods, split.whole)
+    methods = {"tangents": _Search.directly, "tangents with continuation": _Search.by_continuation}
+    return in_turn(methods, _Search(split, method))

@@ -15,8 +15,8 @@ from occufrl.passes.layered import (
     log_inflow,
 )
 from occufrl.solving import Floats, Network, Powers
-from occufrl_solvers.newton.memory import Work
-from occufrl_solvers.newton.states import power_layer, softmin_layer, sum_layer
+from occufrl_solvers.newton_krylov.states import power_layer, softmin_layer, sum_layer
+from occufrl_solvers.newton_krylov.workspace import Work
 
 _sum_layer = for_floats_only(sum_layer)
 

@@ -7,7 +7,7 @@ import numpy as np
 from occufrl.errors import SolverError
 from occufrl.polytopes.geometry.cyclic import Cyclic
 from occufrl.solving import Floats, Point
-from occufrl_solvers.cyclic.group_balancing import Iterate
+from occufrl_solvers.group_balancing import Iterate
 
 
 def warm(geometry: Cyclic, earlier: Point | None) -> Iterate | None:

@@ -1,6 +1,8 @@
-"""Soft value iteration."""
+"""Causal entropy alone on layers, which one backward pass solves."""
 
 import math
+from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -9,10 +11,21 @@ from occufrl.jit.compiling import kernel
 from occufrl.passes.forms import Flat, Network, RowSets
 from occufrl.passes.layered import softmax_rows
 from occufrl.passes.optimistic import empty_choice, expect_best
+from occufrl.regularizers.coupled import Coupled
+from occufrl.solving import Answer, Problem
+
+
+def soft_value_iteration(problem: Problem) -> Iterator[Answer]:
+    polytope, temperature = problem.polytope, cast(Coupled, problem.regularizer).causal
+    arrays, sets = tuple(polytope._folded), polytope.row_sets
+    log_policy, values, rows = _back_up(arrays, sets, problem.cost, temperature)
+    with np.errstate(divide="ignore"):
+        log_rows = np.log(rows)
+    yield Answer(log_policy, values, 1, log_rows, method="soft value iteration")
 
 
 @kernel
-def soft_plan(
+def _back_up(
     arrays: Flat, sets: RowSets | None, cost: Floats, temperature: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """ln π = (V − Q)/w, V = −w ln Σ_a e^(−Q/w) and the rows p, with Q = cost + min_p ⟨p, V⟩."""

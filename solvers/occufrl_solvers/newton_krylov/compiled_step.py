@@ -7,16 +7,22 @@ import numpy as np
 
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.lanes import WIDTH, as_columns, as_numbers, lane
-from occufrl.passes.forms import ROUNDING_FLOOR, Flat, Measured, RowSets
+from occufrl.passes.forms import ROUNDING_FLOOR, Flat, RowSets
 from occufrl.passes.optimistic import implausibility
 from occufrl.polytopes import Polytope
 from occufrl.polytopes.geometry.base import NEGLIGIBLE, Geometry
+from occufrl.polytopes.geometry.points import Measured
 from occufrl.polytopes.kernels.stationarity import accepts, certify_powers, certify_triples
 from occufrl.solving import Floats, Powers, Problem
 from occufrl.solving.compiled_step import ACCEPTED, GAP, ITERATIONS, RESIDUAL, CompiledStep
-from occufrl_solvers.newton.krylov import Root, find_masses
-from occufrl_solvers.newton.masses import FLOOR_SHARE, MAX_SWEEPS, MOST_MISS, TOLERANCE_SHARE
-from occufrl_solvers.newton.memory import memory_needed
+from occufrl_solvers.newton_krylov.iteration import Root, find_masses
+from occufrl_solvers.newton_krylov.masses import (
+    FLOOR_SHARE,
+    MAX_SWEEPS,
+    MOST_RESIDUAL,
+    TOLERANCE_SHARE,
+)
+from occufrl_solvers.newton_krylov.workspace import memory_needed
 
 _TOLERANCE = Geometry.default_residual
 _TARGET = _TOLERANCE * TOLERANCE_SHARE
@@ -96,8 +102,8 @@ def _steps(
 
 
 @leaf
-def _accepted(miss: float, residual: float, unexplained: float, gap: float, floor: float) -> bool:
+def _accepted(own: float, residual: float, unexplained: float, gap: float, floor: float) -> bool:
     """Whether `solve` would take this as it is, without more attempts, bounds or warnings."""
-    converged = max(miss, residual) <= min(max(floor, 1e-9), MOST_MISS)
+    converged = max(own, residual) <= min(max(floor, 1e-9), MOST_RESIDUAL)
     certified = accepts(residual, unexplained, _TOLERANCE, floor) and gap <= NEGLIGIBLE
     return converged and certified and floor >= 0.0

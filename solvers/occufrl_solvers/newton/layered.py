@@ -1,64 +1,20 @@
-"""The step for a sum of powers: Newton's method on the masses, and what follows if it stalls."""
+"""The methods for a sum of powers on layers, in the order in which they are tried."""
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from occufrl.numerics.continuation import Continuation
-from occufrl.passes.threads import flat_for_threads
 from occufrl.polytopes.geometry.points import NOTHING
 from occufrl.polytopes.geometry.rescaling import rescaled
-from occufrl.solving import Answer, Floats, Network, Powers, Problem, RowSets
+from occufrl.solving import Answer, Problem
 from occufrl_solvers.methods import in_turn
-from occufrl_solvers.newton.krylov import INTERRUPTED, find_masses
+from occufrl_solvers.newton_krylov.masses import Masses, aim
+from occufrl_solvers.path_following import follow_path
 
-MAX_SWEEPS = 100
-# The method aims at these shares of what the certificate allows.
-TOLERANCE_SHARE, FLOOR_SHARE = 0.25, 0.01
-# However large the rounding floor is, a miss above this is no convergence.
-MOST_MISS = 1e-4
 # A stage on the way is solved this roughly, and soon given up for a shorter one.
 _STAGE_TARGET, _STAGE_SWEEPS, _EASY_STEPS = 1e-4, 20, 4
-
-
-class Attempt(NamedTuple):
-    answer: Answer
-    log_mass: Floats
-    converged: bool
-
-
-class Masses(NamedTuple):
-    """The equation u = ln m of one step."""
-
-    network: Network
-    sets: RowSets | None
-    cost: Floats
-    powers: Powers
-    floor: float
-
-    @classmethod
-    def of(cls, problem: Problem) -> "Masses":
-        powers, floor = problem.regularizer.powers, problem.rounding_floor()
-        assert powers is not None
-        return cls(problem.polytope._folded, problem.polytope.row_sets, problem.cost, powers, floor)
-
-    def attempt(self, start: Floats, target: float, max_sweeps: int = MAX_SWEEPS) -> Attempt:
-        steps, stall = INTERRUPTED, self.floor * FLOOR_SHARE
-        arrays = flat_for_threads(self.network) if self.sets is None else tuple(self.network)
-        while steps == INTERRUPTED:  # and the signal's handler has let the work go on
-            log_policy, values, log_rows, log_mass, miss, steps = find_masses(
-                arrays, self.sets, self.cost, *self.powers,
-                start, target, stall, max_sweeps, NOTHING,
-            )  # fmt: skip
-        converged = miss <= max(target, min(max(self.floor, 1e-9), MOST_MISS))
-        return Attempt(Answer(log_policy, values, steps, log_rows), log_mass, converged)
-
-
-def aim(problem: Problem) -> float:
-    """How small max |u − ln m| should get. The residual is seldom more than a few times that."""
-    return min(problem.tol or 1e-9, 1e-9) * TOLERANCE_SHARE
 
 
 def solve_on_layers(problem: Problem) -> Iterator[Answer]:
@@ -115,8 +71,6 @@ def _in_other_units(problem: Problem) -> Iterator[Answer]:
 
 def _along_path(problem: Problem) -> Iterator[Answer]:
     """Each answer of path following is first finished by Newton's method, if it can be."""
-    from occufrl_solvers.newton.path_following import follow_path
-
     for answer in follow_path(problem):
         found = Masses.of(problem).attempt(problem.geometry.follow(answer).log_mass, 0.0)
         if found.converged:

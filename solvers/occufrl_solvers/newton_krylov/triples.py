@@ -25,8 +25,8 @@ from occufrl.passes.row_blocks import (
 )
 from occufrl.passes.rows import is_ball
 from occufrl.solving import Floats, Network, Powers, RowSets
-from occufrl_solvers.newton.memory import Work
-from occufrl_solvers.newton.states import softmin_layer
+from occufrl_solvers.newton_krylov.states import softmin_layer
+from occufrl_solvers.newton_krylov.workspace import Work
 
 #: The sets of rows, and the rows that the last sweep chose from them.
 Rows = tuple[RowSets, Blocks]

@@ -20,7 +20,7 @@ from occufrl.solving import Answer, Floats, Point, Problem
 from occufrl.solving.derivative import Sensitivity
 from occufrl.solving.response import has_response
 from occufrl_solvers.methods import Method
-from occufrl_solvers.newton.masses import TOLERANCE_SHARE
+from occufrl_solvers.newton_krylov.masses import TOLERANCE_SHARE
 
 _MAX_STEPS = 100
 _ACCURACY = 1e-8  # of the Hessian
