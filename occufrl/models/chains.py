@@ -222,8 +222,9 @@ class Chains:
             policy[choice] = 1
             if (found := self.values(policy, losses)) is None:
                 return None
-            if not self._improve(loss, found[0], found[1], choice):
-                return found[0], policy
+            values, sizes = found
+            if not self._improve(loss, values, sizes, choice):
+                return values, policy
         raise SolverError(f"policy iteration did not settle in {MAX_IMPROVEMENTS} rounds")
 
     def _improve(self, loss: Floats, values: Floats, sizes: Floats, choice: Integers) -> bool:

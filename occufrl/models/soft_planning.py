@@ -46,9 +46,10 @@ def soft_plan(
         found = chains.values(policy, np.array([loss, np.ones(len(loss))][: 1 + may_circle]))
         if found is None or (may_circle and found[1].max() > _LONGEST):
             return None
-        values, before = values + found[0], log_policy
-        if np.abs(found[0]).max() < 1:  # only the change of v enters, so its size adds no rounding
-            reduced = reduced - chains.value_drops(found[0])
+        change, before = found[0], log_policy
+        values = values + change
+        if np.abs(change).max() < 1:  # only the change of v enters, so its size adds no rounding
+            reduced = reduced - chains.value_drops(change)
         else:
             values -= 0.0 if chains.exits.any() else values[0]  # a bias has no level
             reduced = cost - chains.value_drops(values)

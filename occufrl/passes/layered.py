@@ -76,10 +76,10 @@ def entering(net: Network, h: int, x: int, share: Floats) -> tuple[int, int, int
 
 @leaf
 def log_inflow(
-    net: Network, h: int, x: int, policy: Floats, log_policy: Floats, log_mass: Floats, room: Floats
+    net: Network, h: int, x: int, policy: Floats, log_policy: Floats, log_mass: Floats, out: Floats
 ) -> float:
-    """ln Σ m(y) π(a|y) P(x|y,a), and in `room` each term's share of the sum."""
-    first, last, pairs, share, _ = entering(net, h, x, room)
+    """ln Σ m(y) π(a|y) P(x|y,a), and in `out` each term's share of the sum."""
+    first, last, pairs, share, _ = entering(net, h, x, out)
     top = -math.inf
     for t in range(first, last):
         i = np.uint64(net.in_pair[t] + pairs)

@@ -90,9 +90,9 @@ class Regularizer(ABC):
         """ln of the q in [0, 1] that minimises φ(q) − slope·q. `near` is a guess of it."""
         low, high = np.full(slope.shape, _LOG_SMALLEST), np.zeros(slope.shape)
         start = None if near is None else np.where(slope < self.slope(high), near.clip(low, 0), 0.0)
-        return increasing_root(partial(self._miss, slope), low, high, start)
+        return increasing_root(partial(self._residual, slope), low, high, start)
 
-    def _miss(self, slope: Floats, log_q: Floats) -> tuple[Floats, Floats]:
+    def _residual(self, slope: Floats, log_q: Floats) -> tuple[Floats, Floats]:
         # asinh tames the exponential growth of φ′, on which Newton's method would crawl.
         here = self.slope(log_q)
         return np.arcsinh(here) - np.arcsinh(slope), self.curvature(log_q) / np.hypot(1, here)
@@ -109,6 +109,18 @@ class Regularizer(ABC):
     def powers(self) -> Powers | None:
         """The regularizer as a sum of powers, or None if it is not known to be one."""
         return None
+
+    @property
+    def _legendre_powers(self) -> Powers | None:
+        """`powers` if no exponent is positive, which is what the compiled methods take."""
+        powers = self.powers
+        return powers if powers is not None and max(powers.exponents.tolist()) <= 0 else None
+
+    @property
+    def _quadratic_weights(self) -> Floats | None:
+        """w if φ = ½·w·q², with one entry or one for each coordinate."""
+        powers = self.powers
+        return powers.coefficients[0] if powers and powers.exponents.tolist() == [1] else None
 
     def on_pairs(self, layout: Layout, pairs: Integers) -> "Regularizer":
         """The regularizer of a vector whose entries belong to these pairs of a flattened table."""
@@ -128,7 +140,7 @@ class Regularizer(ABC):
         log_best = self.log_inverse(slopes, near=log_q)
         if most > 1 and (capped := log_best > -1e-9).any():
             zeros = np.zeros(len(slopes))
-            above = increasing_root(partial(self._miss, slopes), zeros, zeros + np.log(most))
+            above = increasing_root(partial(self._residual, slopes), zeros, zeros + np.log(most))
             log_best = np.where(capped, above, log_best)
         q, best = np.exp(log_q), np.exp(log_best)
         return slopes, float((self.value(q) - self.value(best) - slopes * (q - best)).clip(0).sum())

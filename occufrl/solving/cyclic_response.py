@@ -13,7 +13,7 @@ from occufrl.numerics.sparse_lu import sparse_lu
 from occufrl.passes.forms import summing_matrix
 from occufrl.polytopes.geometry.cyclic import Cyclic
 from occufrl.polytopes.geometry.points import NOTHING
-from occufrl.solving.factorising import Change, Linearised
+from occufrl.solving.factorising import Change, Linearised, scale_rows
 
 
 class CyclicResponse:
@@ -56,20 +56,13 @@ class CyclicResponse:
         inverse_curvature = terms.inverse_curvature
         summing = summing_matrix(self._owner, len(balances.pinned) - 1)
         rows = [balances.jacobian(self._shares), summing * terms.policy]
-        columns = [balances.drops, summing.T]
-        scales = [inverse_curvature, self._carried]
+        columns = [scale_rows(inverse_curvature, balances.drops)]
+        columns.append(scale_rows(self._carried, summing.T))
         if self._total is not None:
             rows.append(self._total[None])
-            columns.append(np.ones((len(inverse_curvature), 1)))
-            scales.append(-inverse_curvature)
+            columns.append(sparse.csr_array(-inverse_curvature[:, None]))
         self._rows = sparse.vstack([*map(sparse.csr_array, rows)], format="csr")
-        self._moves = sparse.hstack(
-            [
-                sparse.diags_array(s) @ sparse.csr_array(c)
-                for s, c in zip(scales, columns, strict=True)
-            ],
-            format="csr",
-        )
+        self._moves = sparse.hstack(columns, format="csr")
         # Where s·c is tiny, it would be lost in Σ π (1 − s·c) − 1.
         matrix, n = (self._rows @ self._moves).tolil(), summing.shape[0]
         masses = np.arange(n + 1, 2 * n + 1)

@@ -59,15 +59,10 @@ class Factorised:
         self._solve = compiled or self._by_sparse_rows()
 
     def __call__(self, cost: Floats) -> Change:
-        owner, inverse_curvature, coupling = (
-            self._net.owner,
-            self._terms.inverse_curvature,
-            self._terms.coupling,
-        )
-        mean, pushed = (
-            self._sums(self._weights * cost),
-            -(self._inflow @ (inverse_curvature * cost)),
-        )
+        owner, coupling = self._net.owner, self._terms.coupling
+        inverse_curvature = self._terms.inverse_curvature
+        mean = self._sums(self._weights * cost)
+        pushed = -(self._inflow @ (inverse_curvature * cost))
         if self._reduced:
             alone = mean / self._stiffness
             carried = self._inflow @ ((1 - inverse_curvature * coupling) * alone[owner])
@@ -96,22 +91,22 @@ class Factorised:
     def _by_sparse_rows(self) -> Solve:
         net, (_, inverse_curvature, coupling, _, shares, groups, *_) = self._net, self._terms
         summing, identity = summing_matrix(net.owner, net.n_states), sparse.eye_array(net.n_states)
-        backward = identity - summing @ _scaled(self._weights, self._kernel)
-        by_mass = identity - self._inflow @ _scaled(1 - inverse_curvature * coupling, summing.T)
-        by_value = self._inflow @ _scaled(inverse_curvature, self._kernel - summing.T)
+        backward = identity - summing @ scale_rows(self._weights, self._kernel)
+        by_mass = identity - self._inflow @ scale_rows(1 - inverse_curvature * coupling, summing.T)
+        by_value = self._inflow @ scale_rows(inverse_curvature, self._kernel - summing.T)
         if len(groups):
             entering = summing_matrix(net.out_state, net.n_states)
-            by_value -= entering @ _scaled(shares, self._row_change)
+            by_value -= entering @ scale_rows(shares, self._row_change)
         if self._reduced:
             return sparse_lu(
-                by_mass @ _scaled(1 / self._stiffness, backward) + by_value, pivoting=False
+                by_mass @ scale_rows(1 / self._stiffness, backward) + by_value, pivoting=False
             )
         blocks = [[backward, -sparse.diags_array(self._stiffness)], [by_value, by_mass]]
         return sparse_lu(sparse.block_array(blocks), pivoting=True)
 
 
-def _scaled(weights: Floats, matrix: sparse.sparray) -> sparse.csr_array:
-    return sparse.diags_array(weights, format="csr") @ matrix
+def scale_rows(weights: Floats, matrix: sparse.sparray) -> sparse.csr_array:
+    return sparse.diags_array(weights, format="csr") @ sparse.csr_array(matrix)
 
 
 def _row_change(net: Network, terms: Linearised) -> sparse.csr_array:

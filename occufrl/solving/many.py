@@ -1,6 +1,7 @@
 """Many steps that differ only in their losses."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,14 +41,13 @@ def solve_many(
         raise InputError(f"polytope must be such as OccupancyPolytope(mdp), not {polytope!r}")
     stack = _inputs.floats("tables", tables)
     shape = polytope.layout.shape
-    if stack.shape != (0,) and stack.shape[1:] not in (
-        shape,
-        shape[1:] if shape[0] == 1 else shape,
-    ):
+    allowed = shape, shape[1:] if shape[0] == 1 else shape  # a bandit's table may be a vector
+    if stack.shape != (0,) and stack.shape[1:] not in allowed:
         raise InputError(f"tables must have shape (n, {shape[0]}, {shape[1]}), not {stack.shape}")
     template = pose(polytope, np.zeros(shape), eta, regularizer, on=on)
     compiled = None if constraints or tol is not None else fast_path(template, solver)
     width = 1 if compiled is None else compiled.width
+    alone = partial(solve, polytope, eta=eta, regularizer=regularizer, solver=solver)
 
     steps: list[Step] = []
     try:
@@ -64,19 +64,7 @@ def solve_many(
                     compiled, [pose(polytope, one, eta, regularizer) for one in group]
                 )
             for table, step in zip(group, found, strict=True):
-                steps.append(
-                    step
-                    or solve(
-                        polytope,
-                        table,
-                        eta=eta,
-                        regularizer=regularizer,
-                        solver=solver,
-                        on=on,
-                        constraints=constraints,
-                        tol=tol,
-                    )
-                )
+                steps.append(step or alone(table, on=on, constraints=constraints, tol=tol))
     except (InputError, SolverError) as error:
         raise type(error)(f"table {len(steps)}: {error}") from None
     return steps
@@ -86,10 +74,8 @@ def _in_lanes(compiled: CompiledStep, problems: Sequence[Problem]) -> list[Step 
     """Cold steps that differ only in their costs. None stands for one that is left to `solve`."""
     polytope, width = problems[0].polytope, compiled.width
     lanes = [problems[k] for k in filled(len(problems), width)]
-    costs, scales = (
-        np.stack([one.cost for one in lanes], 1),
-        np.array([[one.scale for one in lanes]]),
-    )
+    costs = np.stack([one.cost for one in lanes], 1)
+    scales = np.array([[one.scale for one in lanes]])
     constants, cold = compiled.constants(polytope, width), np.empty((0, width))
     found = Solutions(*compiled.kernel(width)(constants, costs, cold, scales))
     return [

@@ -45,10 +45,8 @@ def linearise(
     row_freedom = float(inverse_curvature[0])
     if not geometry.differentiable:
         # On pairs, mass moves freely between tied next states, and only those have any to move.
-        row_freedom, groups = (
-            _FREELY * float(inverse_curvature.max()),
-            groups * (shares > 1 / _FREELY),
-        )
+        row_freedom = _FREELY * float(inverse_curvature.max())
+        groups = groups * (shares > 1 / _FREELY)
     return Linearised(
         point.policy, inverse_curvature, coupling, rows, shares, groups, row_freedom, log_q
     )

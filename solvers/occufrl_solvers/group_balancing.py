@@ -136,7 +136,7 @@ class Path:
             return None
 
     def _follow(self, start: Iterate) -> Iterate | None:
-        place, radius = self._anchored(start), _RADIUS
+        place, radius = self._begin_at(start), _RADIUS
         # Each state's action can switch several times along the path.
         for _ in range(_MAX_STEPS + 10 * len(start.values)):
             directions, self.steps = _Directions(self, place), self.steps + 1
@@ -145,7 +145,7 @@ class Path:
                 # The policy's own occupancy is balanced again, and the path from it is narrower.
                 own = self._geometry.follow(Answer(*place.here[:2]))
                 here = place.here._replace(log_q=self._geometry.log_coordinates(own))
-                place, radius = self._anchored(here), radius / 2
+                place, radius = self._begin_at(here), radius / 2
                 if radius < _LEAST_RADIUS:
                     return None
                 continue
@@ -175,7 +175,7 @@ class Path:
                 return found
         return None
 
-    def _anchored(self, here: Iterate) -> _Place:
+    def _begin_at(self, here: Iterate) -> _Place:
         """Begin the path at the cost for which this occupancy is the step."""
         slope = self.psi.slope(here.log_q)
         self._first = self._geometry.chains.value_drops(here.values) - here.price - slope

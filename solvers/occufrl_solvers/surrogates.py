@@ -44,12 +44,6 @@ class _PowerLaw(_Power, closed_form=True):
         return -np.log(q) if self.exponent == -1 else q * self.derivative(q) / (self.exponent + 1)
 
 
-def is_sum_of_powers(problem: Problem) -> bool:
-    """Whether the compiled methods take the regularizer as it is."""
-    powers = problem.regularizer.powers
-    return powers is not None and max(powers.exponents.tolist()) <= 0
-
-
 def solve_by_surrogates(problem: Problem, solve: Method) -> Iterator[Answer]:
     """`solve` takes the problem with a sum of powers in the place of its regularizer."""
     refit: Method = partial(_refit, solve=solve)
@@ -73,9 +67,8 @@ def _refit(problem: Problem, solve: Method) -> Iterator[Answer]:
         near, steps = geometry.follow(answer), steps + answer.iterations
         log_q = geometry.log_coordinates(near)
         with np.errstate(all="ignore"):
-            misfit = (_offset(regularizer, surrogate, log_q) - offset) / regularizer.curvature(
-                log_q
-            )
+            misfit = _offset(regularizer, surrogate, log_q) - offset
+            misfit /= regularizer.curvature(log_q)
         if np.abs(misfit).max() <= close:
             yield answer._replace(iterations=steps)
             problem = problem._replace(tol=_FINEST)
@@ -105,10 +98,8 @@ def _fit(regularizer: Regularizer, log_q: Floats) -> Regularizer | None:
     if high - low < 1e-6:
         exponents, shares = np.array([low]), np.ones((1, 1))
     else:
-        exponents, shares = (
-            np.array([low, high]),
-            np.array([high - local, local - low]) / (high - low),
-        )
+        exponents = np.array([low, high])
+        shares = np.array([high - local, local - low]) / (high - low)
     coefficients = shares * curvature * np.exp(-exponents[:, None] * log_q)
     if len(exponents) == 1 and np.ptp(coefficients) <= 1e-12 * coefficients[0, 0]:
         coefficients = coefficients[:, :1].copy()

@@ -130,10 +130,10 @@ class Cyclic(Geometry):
             return found._replace(gap=math.inf)
         if found.residual is not None and found.residual < _CLOSE:
             return found
-        if regularizer.powers is not None and regularizer.powers.exponents.tolist() == [1]:
+        if (weights := regularizer._quadratic_weights) is not None:
             # Without the bound on the length, or the total, the minimum can only be lower.
             values = vector("multipliers", answer.multipliers, self.network.n_states)
-            given = regularizer.powers.coefficients[0], found.point.occupancy, values
+            given = weights, found.point.occupancy, values
             if (gap := kernels.quadratic_gap(self.chains.arrays, cost, *given)) <= _SMALL_GAP:
                 return found._replace(gap=gap)
         return self.bound_gap(found, cost, regularizer, answer, self.log_coordinates(found.point))
@@ -160,8 +160,8 @@ class _Dual:
     ) -> None:
         self._geometry, self._point, self._overrun, size = geometry, point, overrun, len(cost)
         log_q = geometry.log_coordinates(point)
-        slope, curvature = psi.slope(log_q), psi.curvature(log_q)
-        derivatives = vector("φ′", slope, size), vector("φ″", curvature, size)
+        self._curvature = vector("φ″", psi.curvature(log_q), size)
+        derivatives = vector("φ′", psi.slope(log_q), size), self._curvature
         self._terms = vector("cost", cost, size), *derivatives, log_q, point.occupancy
         self._zeros, self._advantages = np.zeros(len(point.log_mass)), np.empty(size)
         self._average, self._bounded, self._price = geometry.mdp.average, overrun > -_AT_BOUND, 0.0
@@ -190,7 +190,7 @@ class _Dual:
 
     def corrected(self, values: Floats) -> Certificate | None:
         """The v last tried, plus the policy's values under its advantages if those can be found."""
-        chains, curvature = self._geometry.chains, self._terms[2]
+        chains, curvature = self._geometry.chains, self._curvature
         losses = np.array([self._advantages, np.ones(len(curvature))][: 1 + self._bounded])
         units = np.minimum.reduceat(curvature, chains.network.first_pair[:-1])
         if not (np.isfinite(losses).all() and units.min() > 0):

@@ -38,7 +38,7 @@ class Known(Geometry):
         """max |Q − V| / (qφ″(q)), with the policy's Q and V under the loss cost + φ′(q)."""
         net, powers = self.folded, regularizer.powers
         if not regularizer.steep:
-            return self._measure_gap(cost, powers, answer)
+            return self._measure_gap(cost, regularizer._quadratic_weights, answer)
         if powers is not None:
             return self._measure_powers(cost, powers, answer)
         point = self.follow(answer)
@@ -53,14 +53,12 @@ class Known(Geometry):
         )
         return Certificate(point, math.inf, residual, 0.0, unexplained)
 
-    def _measure_gap(self, cost: Floats, powers: Powers | None, answer: Answer) -> Certificate:
+    def _measure_gap(self, cost: Floats, weights: Floats | None, answer: Answer) -> Certificate:
         net, point = self.network, self.follow(answer)
-        if powers is None or powers.exponents.tolist() != [1]:
+        if weights is None:
             return Certificate(point, math.inf, None)
         values = vector("multipliers", answer.multipliers, net.n_states).copy()
-        gap = kernels.quadratic_gap(
-            tuple(net), cost, powers.coefficients[0], point.occupancy, values
-        )
+        gap = kernels.quadratic_gap(tuple(net), cost, weights, point.occupancy, values)
         return Certificate(point._replace(multipliers=values), gap, None)
 
     def _measure_powers(self, cost: Floats, powers: Powers, answer: Answer) -> Certificate:

@@ -78,7 +78,8 @@ class Pairs(OptimisticKernel):
     ) -> Certificate:
         from occufrl.polytopes.kernels.complementarity import certify_pairs
 
-        if not (terms[2].min() > 0 and terms[2].max() < math.inf):
+        _, _, curvature, _ = terms
+        if not (curvature.min() > 0 and curvature.max() < math.inf):
             return Certificate(point, math.inf, math.inf, 0.0, math.inf)
         residual, unexplained, gap = certify_pairs(
             tuple(self.network), self.sets, leaders, terms, point[:6], gains

@@ -150,8 +150,8 @@ def _fill_boxes(
         spare[c], least[c] = unplaced[c], 0.0
     for rank in range(lower.shape[0]):
         j = order[rank + 1]
-        floor, room, value = lower[j], slack[j], cost[j]
+        floor, width, value = lower[j], slack[j], cost[j]
         for c in range(least.size):
-            added = min(spare[c], room[c])
+            added = min(spare[c], width[c])
             spare[c] -= added
             least[c] += (floor[c] + added) * value

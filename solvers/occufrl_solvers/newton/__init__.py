@@ -19,7 +19,7 @@ from occufrl_solvers.newton.cyclic import solve_cyclic
 from occufrl_solvers.newton.layered import solve_on_layers
 from occufrl_solvers.newton_krylov.first_attempt import step_at_once
 from occufrl_solvers.semismooth import quadratic_obstacle, solve_quadratic, solve_with_cycles
-from occufrl_solvers.surrogates import is_sum_of_powers, solve_by_surrogates
+from occufrl_solvers.surrogates import solve_by_surrogates
 
 
 class _Core(NamedTuple):
@@ -85,7 +85,7 @@ class Newton(Solver):
 
 def _solve_separable(problem: Problem) -> Iterator[Answer]:
     solve = _METHODS[problem.geometry.name].solve
-    if problem.geometry.has_cycles or is_sum_of_powers(problem):
+    if problem.geometry.has_cycles or problem.regularizer._legendre_powers:
         return solve(problem)
     if not problem.regularizer.steep:
         return solve_quadratic(problem)

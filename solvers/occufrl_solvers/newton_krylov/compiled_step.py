@@ -35,8 +35,8 @@ _Constants = tuple[Flat, RowSets | None, Floats, Floats, Floats]
 
 def compiled_step(problem: Problem) -> CompiledStep | None:
     """For a sum of powers on Ω, and for Shannon on triples."""
-    powers, geometry = problem.regularizer.powers, problem.geometry.name
-    if not problem.separable or powers is None or powers.exponents.max() > 0:
+    powers, geometry = problem.regularizer._legendre_powers, problem.geometry.name
+    if not problem.separable or powers is None:
         return None
     export = partial(CompiledStep, "newton", "newton-krylov", powers, partial(_constants, powers))
     if geometry != "known":

@@ -27,8 +27,9 @@ _LEAST_FLOW = 1e-250
 
 
 class _Work(NamedTuple):
-    """On the pairs, and then on the states."""
+    """On the pairs, and from `per_out` on, on the states."""
 
+    exits: Floats  # the chance that the episode ends
     leaving: Floats  # the chance of leaving the state
     counted: Floats  # the weight in the total
     q: Floats
@@ -36,12 +37,26 @@ class _Work(NamedTuple):
     exponent: Floats  # d ln(qφ″)/d ln q
     error: Floats  # of stationarity, in units of ln q
     conductance: Floats  # 1/φ″
-    drops: Floats
-    flow: Floats
+    drops: Floats  # dv − P dv
+    flow: Floats  # dq
     per_out: Floats  # 1/out
     per_in: Floats
     inflow: Floats
+    imbalance: Floats
+    dv: Floats
+    basis: Floats  # of GMRES, with its `small` matrix
+    small: Floats
+
+
+class _Laplacian(NamedTuple):
+    """The preconditioner: the Jacobian if each transition were an action, as on a road network."""
+
+    pattern: Pattern  # empty if only the diagonal is used
+    factors: Floats
     pivots: Floats
+    spare: Floats
+    #: Average reward leaves the level of v free, so this share of it stands for a step's price.
+    share: float
 
 
 @leaf
@@ -100,48 +115,99 @@ def _drop(net: Network, w: _Work, pull: float, dv: Floats) -> None:
 
 
 @leaf
-def _factor_laplacian(
-    net: Network, pattern: Pattern, w: _Work, exits: Floats, factors: Floats, spare: Floats
-) -> bool:
-    """The Jacobian if each transition were an action of its own, as on a road network.
-
-    Without a pattern, only its diagonal. The first row of `spare` holds extra sums of its rows.
-    """
-    sums, direct = spare[0], pattern.rank.size > 0
-    fill(factors, 0.0)
-    fill(w.pivots, 0.0)
-    fill(spare[1], 0.0)
+def _factorise(net: Network, w: _Work, laplacian: _Laplacian) -> bool:
+    (pattern, factors, pivots, spare, share), exits = laplacian, w.exits
+    sums, ending, direct = spare[0], spare[1], pattern.rank.size > 0
+    for vector in (factors, pivots, sums, ending):
+        fill(vector, 0.0)
+    for i in range(exits.size if direct else 0):
+        x = net.owner[i]
+        sums[pattern.rank[x]] += share * w.conductance[i] * w.leaving[i] * w.per_out[x]
     for i in range(exits.size):
         x, conductance = net.owner[i], w.conductance[i]
         out = conductance * w.leaving[i] * w.per_out[x]
-        w.pivots[x] += out * w.leaving[i]
+        pivots[x] += out * w.leaving[i]
         if direct:
             sums[pattern.rank[x]] += out * exits[i] * exits[i]
-            spare[1, x] += out * exits[i]
+            ending[x] += out * exits[i]
         for t in short_range(net.out_start[i], net.out_start[i + 1]):
             y, chance = net.out_state[t], net.out_probability[t]
             into = conductance * chance * w.per_in[y]
-            w.pivots[y] += into * chance
+            pivots[y] += into * chance
             if direct:
                 factors[pattern.slot[t]] += out * chance
                 factors[pattern.mirror[t]] += into * w.leaving[i]
-                spare[1, y] -= into * exits[i]
+                ending[y] -= into * exits[i]
     for x in range(sums.size if direct else 0):
-        sums[pattern.rank[x]] += max(spare[1, x], 0.0)
-    return not direct or factor(pattern, factors, sums, w.pivots, spare[1:]) > 0.0
+        sums[pattern.rank[x]] += max(ending[x], 0.0)
+    return not direct or factor(pattern, factors, sums, pivots, spare[1:]) > 0.0
 
 
 @leaf
-def _precondition(pattern: Pattern, w: _Work, factors: Floats, level: float, dv: Floats) -> None:
-    """Overwrite a change of the equations with about the dv that makes it."""
-    mean = 0.0
+def _precondition(net: Network, w: _Work, laplacian: _Laplacian, level: float) -> None:
+    """Turn the change of the equations in `w.dv` into about the dv that makes it, and `_drop`."""
+    (pattern, factors, pivots, spare, share), dv, mean = laplacian, w.dv, 0.0
     for x in range(dv.size):
         mean += dv[x] * level
     if pattern.rank.size:
-        solve(pattern, factors, w.pivots, False, dv, w.inflow)
+        solve(pattern, factors, pivots, False, dv, spare[0])
     else:
         for x in range(dv.size):
-            dv[x] = dv[x] / w.pivots[x] + mean
+            dv[x] = dv[x] / pivots[x] + mean
+    _drop(net, w, share / dv.size, dv)
+
+
+@inlined
+def _measure_balances(net: Network, w: _Work) -> tuple[float, float]:
+    """Fill the states' terms. Returns the total and the largest imbalance, or ∞ on underflow."""
+    total, worst = _sum_flows(net, w, w.q, w.imbalance), 0.0
+    for x in range(w.imbalance.size):
+        out, inflow = w.imbalance[x], w.inflow[x] + net.initial[x]
+        if not min(out, inflow) > _LEAST_FLOW:
+            return total, math.inf
+        w.per_out[x], w.per_in[x] = 1 / out, 1 / inflow
+        w.imbalance[x] = logarithm(out * w.per_in[x] * total)
+        worst = max(worst, abs(w.imbalance[x]))
+    return total, worst
+
+
+@inlined
+def _find_step(net: Network, w: _Work, laplacian: _Laplacian, total: float, forcing: float) -> bool:
+    """dv and its drops, by GMRES, until the residual is `forcing` times as large or it stalls."""
+    basis, small = w.basis, w.small
+    for i in range(w.q.size):
+        w.flow[i], w.drops[i] = w.q[i] * w.error[i], w.conductance[i] * w.exits[i]
+    level = 0.0 if laplacian.share else total / (w.dv.size * dot(w.counted, w.drops))
+    _respond(net, w, total, basis[0])
+    add_multiple(basis[0], -1.0, w.imbalance)
+    size, first = 0, start_basis(basis, small, True)
+    left, goal = first, first * forcing
+    while left > goal and size + 1 < len(basis):
+        copy(basis[size], w.dv)
+        _precondition(net, w, laplacian, level)
+        _respond(net, w, total, basis[size + 1])
+        left, size = extend_basis(basis, small, size, goal), size + 1
+    write_solution(basis, small, size, w.dv)
+    _precondition(net, w, laplacian, level)
+    return left <= max(goal, 0.3 * first)
+
+
+@inlined
+def _take_step(w: _Work, cost: Floats, log_q: Floats, values: Floats) -> float:
+    """Returns the largest change of ln q. Where qφ″ grows along a move, a shorter one will do."""
+    moves, highest, moved = w.flow, _MOST_RISE, 0.0
+    for i in range(moves.size):
+        moves[i] = w.inverse_curvature[i] * w.drops[i] - w.error[i]
+        highest = max(highest, moves[i])
+    length = _MOST_RISE / highest
+    for i in range(moves.size):
+        move = length * moves[i]
+        bend = move * w.exponent[i]
+        move = where(bend > 1e-3, logarithm(1 + bend) / w.exponent[i], move)
+        log_q[i], cost[i] = log_q[i] + move, cost[i] - length * w.drops[i]
+        moved = max(moved, abs(move))
+    add_multiple(values, length, w.dv)
+    return moved
 
 
 @kernel
@@ -164,79 +230,40 @@ def balance_states(
     net, pattern, n, size = Network(*arrays), Pattern(*places), values.size, log_q.size
     limit, pairs, states = min(n, _MOST_BASIS), np.empty((8, size)), np.empty((9, n))
     w = _Work(
-        leaving, pairs[0], pairs[1], pairs[2], pairs[3], pairs[4], pairs[5], pairs[6], pairs[7],
-        states[0], states[1], states[2], states[3],
+        exits, leaving, pairs[0], pairs[1], pairs[2], pairs[3], pairs[4], pairs[5], pairs[6],
+        pairs[7], states[0], states[1], states[2], states[3], states[4],
+        np.empty((limit + 1, n)), np.empty((limit + 3, limit + 1)),
     )  # fmt: skip
-    miss, dv, spare = states[4], states[5], states[6:]
-    basis, small = np.empty((limit + 1, n)), np.empty((limit + 3, limit + 1))
-    weights, factors = np.empty((exponents.size, size)), np.empty(2 * pattern.later.size + 1)
-    starts = 0.0
+    weights, starts = np.empty((exponents.size, size)), 0.0
     for x in range(n):
         starts += net.initial[x]
     for i in range(size):
         w.counted[i] = exits[i] / starts if starts else 1.0
         for k in range(exponents.size):
             weights[k, i] = coefficients[k, min(i, coefficients.shape[1] - 1)]
-    # Average reward leaves the level of v free, so that level stands for the price of a step.
     share = 0.0 if starts else 1 / n if pattern.rank.size else 1.0
-    before = drift = best = math.inf
-    stalled = 0
+    factors = np.empty(2 * pattern.later.size + 1)
+    laplacian = _Laplacian(pattern, factors, states[5], states[6:], share)
 
+    before, drift, best, stalled = math.inf, math.inf, math.inf, 0
     for step in range(_MAX_STEPS):
         worst = _linearise(exponents, weights, cost, log_q, w)
-        total = _sum_flows(net, w, w.q, miss)
-        for x in range(n):
-            out, inflow = miss[x], w.inflow[x] + net.initial[x]
-            if not min(out, inflow) > _LEAST_FLOW or interrupt_pending():
-                return False, step
-            w.per_out[x], w.per_in[x] = 1 / out, 1 / inflow
-            miss[x] = logarithm(out * w.per_in[x] * total)
-            worst = max(worst, abs(miss[x]))
+        total, imbalance = _measure_balances(net, w)
+        worst = max(worst, imbalance)
+        if not worst < math.inf or interrupt_pending():
+            return False, step
         gain, before = worst / before, worst
-        if worst <= target or (worst < 1e-11 and gain > 0.5) or not worst < math.inf:
-            return worst < math.inf, step
+        if worst <= target or (worst < 1e-11 and gain > 0.5):
+            return True, step
         best, stalled = min(best, worst), 0 if worst < 0.8 * best else stalled + 1
         if stalled > _MOST_STALLED:
             return False, step
         if drift > _MOST_DRIFT or not pattern.rank.size:
             drift = 0.0
-            fill(spare[0], 0.0)
-            for i in range(size if pattern.rank.size else 0):
-                x = net.owner[i]
-                spare[0, pattern.rank[x]] += share * w.conductance[i] * leaving[i] * w.per_out[x]
-            if not _factor_laplacian(net, pattern, w, exits, factors, spare):
+            if not _factorise(net, w, laplacian):
                 return False, step
-        for i in range(size):
-            w.flow[i], w.drops[i] = w.q[i] * w.error[i], w.conductance[i] * exits[i]
-        level = total / (n * dot(w.counted, w.drops)) if starts else 0.0
-        _respond(net, w, total, basis[0])
-        add_multiple(basis[0], -1.0, miss)
-        count, left = 0, start_basis(basis, small, True)
-        first = left
-        goal = left * max(min(0.05, gain * gain if gain else 0.05), 0.3 * target / worst)
-        while left > goal and count < limit:
-            copy(basis[count], dv)
-            _precondition(pattern, w, factors, level, dv)
-            _drop(net, w, share / n, dv)
-            _respond(net, w, total, basis[count + 1])
-            left, count = extend_basis(basis, small, count, goal), count + 1
-        if not left <= max(goal, 0.3 * first):
+        forcing = max(min(0.05, gain * gain if gain else 0.05), 0.3 * target / worst)
+        if not _find_step(net, w, laplacian, total, forcing):
             return False, step
-        write_solution(basis, small, count, dv)
-        _precondition(pattern, w, factors, level, dv)
-        _drop(net, w, share / n, dv)
-
-        moves, highest, moved = w.flow, _MOST_RISE, 0.0
-        for i in range(size):
-            moves[i] = w.inverse_curvature[i] * w.drops[i] - w.error[i]
-            highest = max(highest, moves[i])
-        length = _MOST_RISE / highest
-        for i in range(size):
-            move = length * moves[i]
-            bend = move * w.exponent[i]
-            move = where(bend > 1e-3, logarithm(1 + bend) / w.exponent[i], move)
-            log_q[i], cost[i] = log_q[i] + move, cost[i] - length * w.drops[i]
-            moved = max(moved, abs(move))
-        add_multiple(values, length, dv)
-        drift += moved
+        drift += _take_step(w, cost, log_q, values)
     return False, _MAX_STEPS

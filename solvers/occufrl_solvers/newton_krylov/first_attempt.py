@@ -24,7 +24,7 @@ def step_at_once(problem: Problem) -> Step | None:
         return None
     if problem.budgets or problem.cvxpy_constraints or problem.tol is not None:
         return None
-    if (powers := problem.regularizer.powers) is None or max(powers.exponents.tolist()) > 0:
+    if (powers := problem.regularizer._legendre_powers) is None:
         return None
     arrays, (exponents, coefficients) = tuple(geometry.folded), powers
     start = NOTHING if problem.warm_start is None else problem.warm_start.log_mass

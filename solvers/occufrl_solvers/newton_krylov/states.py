@@ -103,15 +103,15 @@ def _spend(deficit: float, exponents: Floats, terms: Floats) -> tuple[float, flo
             log_share = max(log_share, math.log1p(-power * alone) / power if power else -alone)
     curvature = 0.0
     for _ in range(_MAX_STEPS):
-        miss, curvature = deficit, 0.0
+        residual, curvature = deficit, 0.0
         for k in range(exponents.size):
             if terms[k] > 0.0:
                 power = exponents[k]
                 grown = math.expm1(power * log_share) if power else 0.0
-                miss += terms[k] * (grown / power if power else log_share)
+                residual += terms[k] * (grown / power if power else log_share)
                 curvature += terms[k] * (1 + grown)
-        log_share -= miss / curvature
-        if not abs(miss) > _CLOSE * curvature:
+        log_share -= residual / curvature
+        if not abs(residual) > _CLOSE * curvature:
             break
     return log_share, curvature
 

@@ -32,8 +32,7 @@ _WORK_PER_CALL = 100_000_000
 
 def quadratic_obstacle(problem: Problem) -> str | None:
     """Why `solve_quadratic` cannot take a problem, budgets apart, or None."""
-    powers = problem.regularizer.powers
-    if powers is None or powers.exponents.tolist() != [1]:
+    if problem.regularizer._quadratic_weights is None:
         return f"{problem.regularizer!r}, whose minimiser can have zeros"
     if problem.polytope.row_sets is not None:
         return f"{problem.regularizer!r} over a confidence polytope"
@@ -88,6 +87,6 @@ def solve_with_cycles(problem: Problem) -> Iterator[Answer]:
 
 
 def _rates(problem: Problem) -> Floats:
-    assert problem.regularizer.powers is not None
-    weights: Floats = problem.regularizer.powers.coefficients[0]
+    weights = problem.regularizer._quadratic_weights
+    assert weights is not None
     return np.ones(problem.network.n_pairs) / weights
