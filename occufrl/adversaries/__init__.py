@@ -1,8 +1,4 @@
-"""Who chooses each episode's losses.
-
-`_made_of` gives what decides an adversary's losses, in the order of its row in
-storage/descriptions.py.
-"""
+"""Who chooses each episode's losses."""
 
 from occufrl.adversaries.base import Adversary
 from occufrl.adversaries.named import as_adversary as as_adversary

@@ -65,9 +65,6 @@ class Function(Adversary):
             arguments.insert(self._place, policy)
         return function(*arguments)
 
-    def _made_of(self) -> tuple[Any, ...]:
-        return self._function, self._random
-
 
 class Reactive(Adversary):
     """ℓ_t = (1 − strength)·losses + strength·1{the likeliest action of the policy to be played}.
@@ -95,6 +92,3 @@ class Reactive(Adversary):
             raise InputError(f"losses has shape {self._table.shape}, not {policy.shape}")
         likeliest = np.arange(policy.shape[1]) == policy.argmax(axis=1)[:, None]
         return np.asarray((1 - self._strength) * self._table + self._strength * likeliest)
-
-    def _made_of(self) -> tuple[Any, ...]:
-        return self._table, self._strength

@@ -29,9 +29,6 @@ class Fixed(_InBlocks):
     def block(self, episodes: range, rng: np.random.Generator) -> Floats:
         return np.broadcast_to(self._table, (len(episodes), *self._table.shape))
 
-    def _made_of(self) -> tuple[Any, ...]:
-        return (self._table,)
-
 
 class Bernoulli(_InBlocks):
     """Independent losses of 0 or 1. Their means are a table, or another adversary's losses."""
@@ -46,9 +43,6 @@ class Bernoulli(_InBlocks):
     def _reactions(self, rng: np.random.Generator) -> Reaction:
         means = self._means._reactions(rng.spawn(1)[0])
         return lambda episode, policy: _coins(means(episode, policy), rng)
-
-    def _made_of(self) -> tuple[Any, ...]:
-        return (self._means,)
 
 
 class Switching(_InBlocks):
@@ -75,9 +69,6 @@ class Switching(_InBlocks):
         )
         return self._tables[phase % len(self._tables)]
 
-    def _made_of(self) -> tuple[Any, ...]:
-        return self._tables, self._every, self._after
-
 
 class Given(_InBlocks):
     """A given sequence of tables, of shape (T, n_states, n_actions)."""
@@ -88,9 +79,6 @@ class Given(_InBlocks):
 
     def block(self, episodes: range, rng: np.random.Generator) -> Floats:
         return self._tables[episodes.start - 1 : episodes.stop - 1]
-
-    def _made_of(self) -> tuple[Any, ...]:
-        return (self._tables,)
 
 
 class Drifting(_InBlocks):
@@ -103,9 +91,6 @@ class Drifting(_InBlocks):
         leg, along = np.divmod(np.array(episodes) - 1, self._every)
         origin, goal = (self._tables[(leg + ahead) % len(self._tables)] for ahead in (0, 1))
         return _between(origin, goal, along / self._every)
-
-    def _made_of(self) -> tuple[Any, ...]:
-        return self._tables, self._every
 
 
 class Corrupted(_InBlocks):
@@ -135,9 +120,6 @@ class Corrupted(_InBlocks):
         if shown.shape != honest.shape:
             raise InputError(f"replacement has shape {shown.shape[1:]}, not {honest.shape[1:]}")
         return _between(honest, shown, (self._budget + 1 - np.array(episodes)).clip(0, 1))
-
-    def _made_of(self) -> tuple[Any, ...]:
-        return self._honest, self._budget, self._replacement
 
 
 class Gap(Bernoulli):

@@ -42,8 +42,21 @@ def _public(names: str) -> Callable[[Any], Parts]:
     return lambda value: {name: getattr(value, name) for name in names.split()}
 
 
-def _adversary(labels: str, public: str = "") -> Callable[[Any], Parts]:
-    return lambda one: dict(zip(labels.split(), one._made_of(), strict=True)) | _public(public)(one)
+def _bernoulli(one: adversaries.Bernoulli) -> Parts:
+    return {"_means": one._means, "length": one.length}
+
+
+def _with_means(one: adversaries.Gap | adversaries.LowerBound) -> Parts:
+    return _bernoulli(one) | {"means": one.means}
+
+
+def _switching(one: adversaries.Switching) -> Parts:
+    return {"_tables": one._tables, "_every": one._every, "_after": one._after}
+
+
+def _corrupted(one: adversaries.Corrupted) -> Parts:
+    corruption = {"_budget": one._budget, "_replacement": one._replacement}
+    return {"_honest": one._honest, "length": one.length} | corruption
 
 
 def _confidence_polytope(polytope: ConfidencePolytope) -> Parts:
@@ -111,18 +124,24 @@ SEQUENCES: dict[type, tuple[str, str]] = {
 
 #: Objects that count by their labelled parts.
 OBJECTS: dict[type, Description] = {
-    adversaries.Fixed: Description("Fixed", _adversary("_table")),
-    adversaries.Bernoulli: Description("Bernoulli", _adversary("_means", "length")),
-    adversaries.Switching: Description("Switching", _adversary("_tables _every _after")),
-    adversaries.Given: Description("Given", _adversary("_tables", "length")),
-    adversaries.Drifting: Description("Drifting", _adversary("_tables _every")),
-    adversaries.Corrupted: Description(
-        "Corrupted", _adversary("_honest _budget _replacement", "length")
+    adversaries.Fixed: Description("Fixed", lambda one: {"_table": one._table}),
+    adversaries.Bernoulli: Description("Bernoulli", _bernoulli),
+    adversaries.Switching: Description("Switching", _switching),
+    adversaries.Given: Description(
+        "Given", lambda one: {"_tables": one._tables, "length": one.length}
     ),
-    adversaries.Gap: Description("Gap", _adversary("_means", "length means")),
-    adversaries.LowerBound: Description("LowerBound", _adversary("_means", "length means")),
-    adversaries.Function: Description("Function", _adversary("_function _random")),
-    adversaries.Reactive: Description("Reactive", _adversary("_table _strength")),
+    adversaries.Drifting: Description(
+        "Drifting", lambda one: {"_tables": one._tables, "_every": one._every}
+    ),
+    adversaries.Corrupted: Description("Corrupted", _corrupted),
+    adversaries.Gap: Description("Gap", _with_means),
+    adversaries.LowerBound: Description("LowerBound", _with_means),
+    adversaries.Function: Description(
+        "Function", lambda one: {"_function": one._function, "_random": one._random}
+    ),
+    adversaries.Reactive: Description(
+        "Reactive", lambda one: {"_table": one._table, "_strength": one._strength}
+    ),
     Shannon: Description("Shannon", _public("")),
     Tsallis: Description("Tsallis", _public("alpha")),
     LogBarrier: Description("LogBarrier", _public("")),
