@@ -4,7 +4,7 @@ import numbers
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,14 +26,27 @@ def spreadsheet_text(value: object) -> str:
     return f"'{text}" if _REWRITTEN.match(text) else text
 
 
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A temporary path with the same suffix, which replaces `path` if the block succeeds."""
+def checked_suffix(path: str | os.PathLike[str], suffixes: Sequence[str]) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in suffixes:
+        raise InputError(f"cannot write {path}: end its name in {' or '.join(suffixes)}")
+    return suffix
+
+
+def checked_target(path: str | os.PathLike[str]) -> Path:
+    """The file that writing to the path would replace or make."""
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: the folder {Path(path).parent} does not exist")
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
+    return target
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A temporary path with the same suffix, which replaces `path` if the block succeeds."""
+    target = checked_target(path)
     temporary = target.with_name(f".{uuid.uuid4().hex}{Path(path).suffix}")
     try:
         yield temporary

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import occufrl as oc
-from occufrl._files import replacing
+from occufrl._files import checked_suffix, checked_target
 from occufrl.cli.source import (
     Limit,
     Request,
@@ -25,8 +25,8 @@ from occufrl.cli.source import (
 from occufrl.models.layered import require_any_mdp
 from occufrl.offline import Estimate, SafePlan
 from occufrl.plots.drawing import figure_options
-from occufrl.storage.policy_file import policy_table
-from occufrl.storage.saving import MODEL_SUFFIXES, TABLE_SUFFIXES, checked_suffix
+from occufrl.plots.figures import PLOT_SUFFIXES
+from occufrl.storage.saving import MODEL_SUFFIXES, TABLE_SUFFIXES
 
 
 @with_source
@@ -60,7 +60,7 @@ def solve(
     With --log, also print the reward that the safe plan guarantees.
     """
     outputs = (save_step, save_policy, save_model, draw)
-    formats = (TABLE_SUFFIXES, TABLE_SUFFIXES, MODEL_SUFFIXES, (".png", ".svg", ".pdf"))
+    formats = (TABLE_SUFFIXES, TABLE_SUFFIXES, MODEL_SUFFIXES, PLOT_SUFFIXES)
     for suffixes, path in zip(formats, outputs, strict=True):
         if path is not None:
             _check_output(path, suffixes, inputs=[request.source, request.start, request.rewards])
@@ -73,14 +73,12 @@ def solve(
         step = oc.solve(polytope, env.losses, constraints=budgets, **options)
         safe = _safe_plan(env, budgets, needed=save_policy is not None)
     if save_policy is not None:
-        oc.save(policy_table(safe or step), save_policy)
+        oc.save(oc.policy_table(safe or step), save_policy)
     if draw is not None:
         from matplotlib.figure import Figure
 
-        figure = Figure(**figure_options(env.mdp))
-        oc.draw(env.mdp, step.occupancy, ax=figure.subplots())
-        with replacing(draw) as temporary:
-            figure.savefig(temporary, dpi=150)
+        ax = Figure(**figure_options(env.mdp)).subplots()
+        oc.plots.save(oc.draw(env.mdp, step.occupancy, ax=ax), draw, dpi=150)
     if save_step is not None:
         oc.save(step, save_step)
     if save_model is not None:
@@ -126,7 +124,6 @@ def _safe_plan(env: oc.Environment, budgets: list[oc.Budget], *, needed: bool) -
 
 def _check_output(path: Path, suffixes: Sequence[str], inputs: list[str | None]) -> None:
     checked_suffix(path, suffixes)
-    if not path.parent.is_dir():
-        raise oc.InputError(f"cannot write {path}: the folder {path.parent} does not exist")
+    checked_target(path)
     if path.exists() and any(one and os.path.exists(one) and path.samefile(one) for one in inputs):
         raise oc.InputError(f"{path} is an input of this command; write to another file")

@@ -4,13 +4,11 @@ import math
 import os
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from occufrl._files import replacing
-from occufrl.errors import InputError
+from occufrl._files import checked_suffix, replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,10 +18,10 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which readers with a colour-vision deficiency can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "0.45"
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 #: A user's words are drawn as they are, whatever dollar signs they hold.
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
-_FORMATS = ("png", "svg", "pdf")
 _FIGURE: dict[str, Any] = {"figsize": (6.0, 4.0), "layout": "constrained"}
 _LEAST_FONT = 6.0  # points
 # The shares of the Axes that a legend may take, and that stay clear around it.
@@ -139,19 +137,13 @@ def save(ax: "Axes", path: str | os.PathLike[str], *, dpi: float = 200) -> None:
     """Write the figure that holds the Axes as PNG, SVG or PDF, by the path's suffix."""
     import matplotlib
 
-    kind, figure = format_of(path), _figure(ax)
+    checked_suffix(path, PLOT_SUFFIXES)
+    figure = _figure(ax)
     # A layout engine has fitted everything, so the figure keeps the size that it was given.
     crop = None if figure.get_layout_engine() else "tight"
     # Journals refuse matplotlib's default Type 3 fonts.
     with replacing(path) as temporary, matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(temporary, format=kind, dpi=dpi, bbox_inches=crop)
-
-
-def format_of(path: str | os.PathLike[str]) -> str:
-    kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in _FORMATS:
-        raise InputError(f"cannot write a plot to {path}: its name must end in .png, .svg or .pdf")
-    return kind
+        figure.savefig(temporary, dpi=dpi, bbox_inches=crop)
 
 
 def _figure(ax: "Axes") -> "Figure":

@@ -2,13 +2,12 @@
 
 import csv
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from occufrl._files import replacing, spreadsheet_text
+from occufrl._files import checked_suffix, replacing, spreadsheet_text
 from occufrl.environments import Environment, RewardMap
 from occufrl.environments.labels import plain
 from occufrl.environments.model_file import write_model
@@ -58,13 +57,6 @@ def step_table(step: Step) -> Any:
     if not isinstance(step, Step):
         raise InputError(f"step must be a Step, as solve returns, not {type(step).__name__}")
     return pd.DataFrame(_step_columns(step))
-
-
-def checked_suffix(path: str | os.PathLike[str], suffixes: Sequence[str]) -> str:
-    suffix = Path(path).suffix.lower()
-    if suffix not in suffixes:
-        raise InputError(f"cannot write {path}: end its name in {' or '.join(suffixes)}")
-    return suffix
 
 
 def _step_columns(step: Step) -> dict[str, list[Any]]:
