@@ -78,7 +78,7 @@ def json_value(path: Path) -> Any:
 
 
 @contextmanager
-def decoding(path: Path, form: str) -> Iterator[None]:
+def decoding(refusal: str) -> Iterator[None]:
     """Another library's decoder may raise anything at all on a damaged file."""
     try:
         yield
@@ -86,7 +86,7 @@ def decoding(path: Path, form: str) -> Iterator[None]:
         raise
     except Exception as error:
         problem = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"{path} cannot be read as {form}: {problem}") from None
+        raise InputError(f"{refusal}: {problem}") from None
 
 
 def check_sparse(matrix: Any) -> None:

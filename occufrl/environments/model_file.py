@@ -88,7 +88,7 @@ def write_model(env: Environment, path: Path) -> None:
 def read_archive(path: Path) -> dict[str, Any]:
     """The arrays of a .npz file, whether it is a saved model or another library's."""
     with (
-        files.decoding(path, "a .npz archive of plain arrays"),
+        files.decoding(f"{path} cannot be read as a .npz archive of plain arrays"),
         path.open("rb") as file,
         np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
     ):
@@ -98,18 +98,18 @@ def read_archive(path: Path) -> dict[str, Any]:
         return dict(archive)
 
 
-def check_version(path: Path, version: object, newest: int) -> None:
-    if _inputs.count("the format version", version) > newest:
+def check_version(path: Path, version: object) -> None:
+    if _inputs.count("the format version", version) > VERSION:
         raise _NewerFormat(
             f"{path} has format version {version}, and this release reads versions up to "
-            f"{newest}; upgrade occufrl to open it"
+            f"{VERSION}; upgrade occufrl to open it"
         )
 
 
 def read_model(arrays: Mapping[str, Any], path: Path) -> Environment:
     try:
         header = json.loads(arrays[HEADER].tobytes())
-        check_version(path, header["version"], VERSION)
+        check_version(path, header["version"])
         return _environment(header, arrays)
     except _NewerFormat:
         raise

@@ -10,12 +10,12 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 
+from occufrl.environments import files
 from occufrl.environments.labels import from_json, plain, to_json
-from occufrl.environments.model_file import VERSION, check_version
+from occufrl.environments.model_file import check_version
 from occufrl.errors import InputError
 
 # A layered model needs no later version than this, so earlier releases can still read it.
@@ -38,7 +38,7 @@ def from_node_link(data: Any, path: Path) -> nx.MultiDiGraph:
             raise InputError(f"{path} holds an undirected graph; transitions need a direction")
         graph = nx.MultiDiGraph()
         graph.graph.update(data.get("graph", {}))
-        check_version(path, graph.graph.get("occufrl_version", 1), VERSION)
+        check_version(path, graph.graph.get("occufrl_version", 1))
         graph.add_nodes_from((from_json(node.pop("id")), node) for node in data["nodes"])
         for edge in data["edges" if "edges" in data or "links" not in data else "links"]:
             ends = from_json([edge.pop("source"), edge.pop("target")])
@@ -77,10 +77,10 @@ def write_graphml(graph: nx.MultiDiGraph, path: Path) -> None:
 
 
 def read_graphml(path: Path) -> nx.MultiDiGraph:
-    try:
+    with files.decoding(f"{path} is not valid GraphML"):
         # With keys that never collide, edges that share an id all stay.
         graph = nx.read_graphml(path, force_multigraph=True, edge_key_type=lambda _: object())
-        check_version(path, graph.graph.get("occufrl_version", 1), VERSION)
+        check_version(path, graph.graph.get("occufrl_version", 1))
         for node in graph:
             graph.nodes[node].update(graph.graph["node_default"] | graph.nodes[node])
         for *_, attributes in graph.edges(data=True):
@@ -90,17 +90,6 @@ def read_graphml(path: Path) -> nx.MultiDiGraph:
             for key, value in attributes.items():
                 if isinstance(value, str) and key in (*encoded, "reward", "loss", "cost"):
                     attributes[key] = json.loads(value)
-    except InputError:
-        raise
-    except (
-        ParseError,
-        nx.NetworkXError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-    ) as error:
-        raise InputError(f"{path} is not valid GraphML: {error}") from None
     return _with_labels(graph)
 
 

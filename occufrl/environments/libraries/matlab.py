@@ -27,14 +27,13 @@ def read_mat(path: Path) -> dict[str, Any]:
     """The variables by name. A cell array becomes a list, and a struct gives its fields."""
     from scipy.io import loadmat
 
-    files.check_file(path)
     data = path.read_bytes()
     if (order := _ORDERS.get(data[_HEADER_BYTES - 4 : _HEADER_BYTES])) is None:
         raise InputError(
             f"{path} is not a MAT-file of version 5 to 7, and version 7.3 is not read; "
             "save it with save('model.mat', 'P', 'R', '-v7')"
         )
-    with files.decoding(path, "a MAT-file"):
+    with files.decoding(f"{path} cannot be read as a MAT-file"):
         _check_contents(path, memoryview(data)[_HEADER_BYTES:], order)
         variables: dict[str, Any] = {}
         for name, value in loadmat(io.BytesIO(data), spmatrix=False).items():

@@ -16,7 +16,8 @@ def worksheets(path: Path) -> dict[str, dict[int, list[Any]]]:
     import openpyxl
 
     files.check_file(path)
-    with files.decoding(path, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
+    refusal = f"{path} cannot be read as an Excel workbook"
+    with files.decoding(refusal), warnings.catch_warnings(action="ignore"):
         with zipfile.ZipFile(path) as archive:
             size = sum(item.file_size for item in archive.infolist())
         files.check_amount(path, size, MAX_WORKBOOK_BYTES, "bytes once unpacked")
