@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,17 +12,20 @@ from occufrl._inputs import ROW_SUM_TOLERANCE, Booleans, Floats, Integers
 from occufrl.environments.endings import SINK, Ending, find_goal, losses_to_goal
 from occufrl.environments.environment import Environment, Outcomes, RewardMap
 from occufrl.environments.start import read_start
-from occufrl.environments.warnings import check_states, warn_of_penalties
+from occufrl.environments.warnings import listed, near_names, warn, warn_of_penalties
 from occufrl.errors import InputError
 from occufrl.models.layered import MDP, LayeredMDP
 from occufrl.models.layout import divisor
 from occufrl.models.stationary import StationaryMDP
+
+_COLUMNS = ("state", "action", "next_state", "probability", "reward")
 
 
 class Transitions(NamedTuple):
     """One entry a transition. States and actions are positions in their lists of labels.
 
     `ends` marks the entries that end the episode, and `place` says where the source has an entry.
+    `layers` has the layer of each state, if the source is layered.
     """
 
     state: Integers
@@ -34,6 +37,30 @@ class Transitions(NamedTuple):
     action_labels: Sequence[Hashable]
     ends: Booleans | None = None
     place: Callable[[int], str] | None = None
+    layers: Integers | None = None
+
+    @property
+    def pair(self) -> Integers:
+        """x·A + a for each entry."""
+        return self.state.astype(np.int64) * len(self.action_labels) + self.action
+
+    def take(self, entries: Integers | Booleans) -> Self:
+        """These entries, without their places in the source."""
+        columns = {name: getattr(self, name)[entries] for name in _COLUMNS}
+        ends = None if self.ends is None else self.ends[entries]
+        return self._replace(**columns, ends=ends, place=None)
+
+    def in_order(self) -> Self:
+        """By pair and next state. Sums then round the same way however the source lists them."""
+        key = self.pair * len(self.state_labels) + self.next_state
+        return self.take(np.argsort(key, kind="stable"))
+
+    def describe_state(self, entry: int) -> str:
+        layer = "" if self.layers is None else f" (layer {self.layers[self.state[entry]]})"
+        return f"state {self.state_labels[self.state[entry]]!r}{layer}"
+
+    def describe(self, entry: int) -> str:
+        return f"{self.describe_state(entry)}, action {self.action_labels[self.action[entry]]!r}"
 
 
 def checked_start(transitions: Transitions, start: Any, ending: Ending, name: str) -> Floats:
@@ -75,24 +102,9 @@ def build(
     n_states, n_actions = len(transitions.state_labels), len(transitions.action_labels)
     n_pairs = n_states * n_actions
     _inputs.check_size(horizon, horizon * n_pairs)
-    terminal = np.flatnonzero(np.bincount(transitions.state, minlength=n_states) == 0)
-    pair = np.r_[
-        transitions.state.astype(np.int64) * n_actions + transitions.action, terminal * n_actions
-    ]
-    next_state = np.r_[transitions.next_state, terminal]
-    probability = np.r_[transitions.probability, np.ones(len(terminal))]
-    reward = np.r_[transitions.reward, np.zeros(len(terminal))]
-
-    def describe(pair: int) -> str:
-        state, action = divmod(pair, n_actions)
-        return (
-            f"state {transitions.state_labels[state]!r}, "
-            f"action {transitions.action_labels[action]!r}"
-        )
-
-    kept = np.flatnonzero(allowed(pair, probability, reward, n_actions, describe, name))
-    order, probability = in_order(pair[kept], next_state[kept], probability[kept], describe, name)
-    pair, next_state, reward = (column[kept[order]] for column in (pair, next_state, reward))
+    transitions = possible(_with_idle_moves(transitions), name)
+    pair, next_state = transitions.pair, transitions.next_state
+    probability, reward = transitions.probability, transitions.reward
     _check_states(given, initial, at_goal[: len(initial)], name, _fate(ending, has_dead_ends))
     kernel = sparse.csr_array((probability, (pair, next_state)), shape=(n_pairs, n_states))
     parts: dict[str, Any] = {
@@ -110,7 +122,7 @@ def build(
         mdp = StationaryMDP(kernel, discount=ending.discount, goal=at_goal, **parts)
         if at_goal.any():
             exits = np.where(at_goal[next_state], 1.0, 1 - mdp.discount)
-            reward_map, loss = losses_to_goal(reward, exits * ~at_goal[pair // n_actions])
+            reward_map, loss = losses_to_goal(reward, exits * ~at_goal[transitions.state])
     else:
         mdp = LayeredMDP.from_stationary(kernel, horizon=horizon, **parts)
         if ending.discount not in (None, 1):
@@ -122,7 +134,7 @@ def build(
     rows = np.add.outer(n_pairs * np.arange(copies), pair).ravel()
     starts = np.searchsorted(rows, np.arange(copies * n_pairs + 1))
     outcomes = Outcomes.of(starts, np.tile(next_state, copies), np.tile(probability, copies), loss)
-    warn_of_penalties(name, reward, lambda entry: describe(int(pair[entry])))
+    warn_of_penalties(name, reward, transitions.describe)
     losses = np.tile(outcomes.mean_losses().reshape(-1, n_actions), (horizon // copies, 1))
     # Costs are discounted as rewards are, and stop at a goal.
     played = parts["available"] & ~at_goal[:n_states, None]
@@ -137,7 +149,7 @@ def build(
 
 def _pair_means(transitions: Transitions, amounts: Floats, played: Booleans) -> Floats:
     """Σ p·amount for each pair that is played, and 0 for the others."""
-    pair = transitions.state.astype(np.int64) * played.shape[1] + transitions.action
+    pair = transitions.pair
     mass = np.bincount(pair, transitions.probability, played.size).reshape(played.shape)
     total = np.bincount(pair, transitions.probability * amounts, played.size).reshape(played.shape)
     means: Floats = np.divide(total, mass, out=np.zeros(played.shape), where=played & (mass > 0))
@@ -172,11 +184,9 @@ def _with_goal(
         arrives = at_goal[transitions.next_state] & ~at_goal[-1]
         next_state = np.where(arrives, transitions.next_state, ended.next_state)
         ended = ended._replace(next_state=next_state)
-    kept = ~at_goal[ended.state]
     if not initial[~at_goal[: len(initial)]].any():
         raise InputError(f"{name}: every episode starts at a goal; give another start or goal")
-    columns: dict[str, Any] = {name: getattr(ended, name)[kept] for name in ended._fields[:5]}
-    return ended._replace(**columns), at_goal
+    return ended.take(~at_goal[ended.state]), at_goal
 
 
 def _with_sink(transitions: Transitions) -> Transitions:
@@ -189,6 +199,20 @@ def _with_sink(transitions: Transitions) -> Transitions:
     return transitions._replace(next_state=next_state, state_labels=[*labels, sink], ends=None)
 
 
+def _with_idle_moves(transitions: Transitions, target: int | None = None) -> Transitions:
+    """Each state without transitions gets one, which earns 0 and stays, or leads to `target`."""
+    size = len(transitions.state_labels)
+    idle = np.flatnonzero(np.bincount(transitions.state, minlength=size) == 0)
+    targets = idle if target is None else np.full_like(idle, target)
+    return transitions._replace(
+        state=np.r_[transitions.state, idle],
+        action=np.r_[transitions.action, np.zeros_like(idle)],
+        next_state=np.r_[transitions.next_state, targets],
+        probability=np.r_[transitions.probability, np.ones(len(idle))],
+        reward=np.r_[transitions.reward, np.zeros(len(idle))],
+    )
+
+
 def _restarting(transitions: Transitions, initial: Floats) -> tuple[Transitions, Floats]:
     """The walk that goes on from the start whenever it would enter a state without transitions.
 
@@ -198,22 +222,18 @@ def _restarting(transitions: Transitions, initial: Floats) -> tuple[Transitions,
     over = np.bincount(transitions.state, minlength=size + 1) == 0
     if initial[over[:size]].any() and initial[~over[:size]].any():
         initial = initial * ~over[:size] / (initial @ ~over[:size])
-    starts, idle = np.flatnonzero(initial), np.flatnonzero(over[:size])
+    starts = np.flatnonzero(initial)
     ends = over[transitions.next_state]
     _inputs.check_size(1, size, int(ends.sum()) * len(starts))
     entry = np.r_[np.flatnonzero(~ends), np.flatnonzero(ends).repeat(len(starts))]
     anew = np.tile(starts, ends.sum())
     shares = np.r_[np.ones(len(entry) - len(anew)), initial[anew]]
-    walk = Transitions(
-        np.r_[transitions.state[entry], idle],
-        np.r_[transitions.action[entry], 0 * idle],
-        np.r_[transitions.next_state[~ends], anew, np.full(len(idle), starts[0])],
-        np.r_[transitions.probability[entry] * shares, np.ones(len(idle))],
-        np.r_[transitions.reward[entry], np.zeros(len(idle))],
-        transitions.state_labels[:size],
-        transitions.action_labels,
+    walk = transitions.take(entry)._replace(
+        next_state=np.r_[transitions.next_state[~ends], anew],
+        probability=transitions.probability[entry] * shares,
+        state_labels=transitions.state_labels[:size],
     )
-    return walk, initial
+    return _with_idle_moves(walk, starts[0]), initial
 
 
 def _fate(ending: Ending, has_dead_ends: bool) -> str | None:
@@ -228,73 +248,76 @@ def _fate(ending: Ending, has_dead_ends: bool) -> str | None:
 def _check_states(
     transitions: Transitions, initial: Floats, goal: Booleans, name: str, fate: str | None
 ) -> None:
-    state, next_state, size = transitions.state, transitions.next_state, len(initial)
+    """Name the states that have no rows, with their `fate` if any, and those that look misspelt."""
+    labels, place = transitions.state_labels, transitions.place
     moves = slice(None) if transitions.ends is None else ~transitions.ends
+    left = (np.bincount(transitions.state, minlength=len(labels)) > 0) | goal
+    entered = np.bincount(transitions.next_state[moves], minlength=len(labels)) > 0
+    started = initial > 0
+    terminal = np.flatnonzero(~left & (entered | started)).tolist()
+    strays = np.flatnonzero(left & ~entered & ~started)[:20].tolist()
+    if not terminal and not strays:
+        return
+    near = near_names(labels[k] for k in np.flatnonzero(left & (entered | started)).tolist())
 
-    def place(wanted: int) -> str | None:
-        entry = int(np.argmax((state == wanted) | (next_state == wanted)))
-        return transitions.place(entry) if transitions.place else None
+    def shown(state: int) -> str:
+        entry = int(np.argmax((transitions.state == state) | (transitions.next_state == state)))
+        other = near(labels[state])
+        hints = [place(entry) if place else None, other and f"did you mean {other!r}?"]
+        return repr(labels[state]) + (f" ({'; '.join(filter(None, hints))})" if any(hints) else "")
 
-    check_states(
-        name,
-        transitions.state_labels,
-        left=(np.bincount(state, minlength=size) > 0) | goal,
-        entered=np.bincount(next_state[moves], minlength=size) > 0,
-        initial=initial,
-        place=place,
-        fate=fate,
-    )
-
-
-def allowed(
-    pair: Integers,
-    probability: Floats,
-    reward: Floats,
-    n_actions: int,
-    describe: Callable[[int], str],
-    name: str,
-) -> Booleans:
-    """Which entries remain once each pair that can earn −∞ is taken out."""
-    barred = reward == -np.inf
-    possible = np.bincount(pair, barred & (probability != 0)) > 0
-    kept: Booleans = ~(barred | possible[pair])
-    for entry in np.flatnonzero(kept & ~np.isfinite(reward))[:1]:
+    if not (started & left).any():
         raise InputError(
-            f"{name}: a reward of {describe(int(pair[entry]))} is {reward[entry]:g}; "
-            "it must be finite, or -inf for an unavailable action"
+            f"{name}: the start {shown(int(started.argmax()))} has no transitions, so every "
+            "episode would be over at once; start in a state that has some"
         )
-    choices = np.bincount(pair[kept] // n_actions, minlength=len(possible))
-    for stuck in pair[choices[pair // n_actions] == 0][:1]:
-        state = describe(int(stuck)).rpartition(", action ")[0]
-        raise InputError(f"{name}: {state} has no available action; give one a finite reward")
-    return kept
+    if terminal and fate:
+        lost = f" {initial[~left].sum():.3g} of the episodes start in one." * any(started[~left])
+        terminal[:200] = sorted(terminal[:200], key=lambda state: not near(labels[state]))
+        warn(
+            f"{name}: a state without transitions is taken as {fate}: "
+            f"{listed(map(shown, terminal), len(terminal))}.{lost} If that is meant, "
+            "give it a transition to itself"
+        )
+    if strays := [state for state in strays if near(labels[state])]:
+        warn(
+            f"{name}: nothing leads to {listed(map(shown, strays), len(strays))}, "
+            "so its transitions are never used"
+        )
 
 
-def in_order(
-    pair: Integers,
-    next_state: Integers,
-    probability: Floats,
-    describe: Callable[[int], str],
-    name: str,
-) -> tuple[Integers, Floats]:
-    """The possible entries by pair and next state, and their probabilities scaled to sum to 1.
-
-    With one order, sums round the same way however the source lists its transitions.
-    """
-    for entry in np.flatnonzero(~(probability >= 0))[:1]:
+def possible(transitions: Transitions, name: str) -> Transitions:
+    """The entries that can happen, in order, with each pair's probabilities scaled to sum to 1."""
+    kept = _available(transitions, name)
+    for entry in np.flatnonzero(~(kept.probability >= 0))[:1].tolist():
         raise InputError(
-            f"{name}: a probability of {describe(int(pair[entry]))} is {probability[entry]:g}; "
+            f"{name}: a probability of {kept.describe(entry)} is {kept.probability[entry]:g}; "
             "it must be a number from 0 to 1"
         )
-    order = np.argsort(pair * (int(next_state.max()) + 1) + next_state, kind="stable")
-    order = order[probability[order] > 0]
-    listed = np.bincount(pair)
-    sums = np.bincount(pair[order], probability[order], len(listed))
-    wrong = (np.abs(sums - 1) > ROW_SUM_TOLERANCE * (1 + 1e-9)) & (listed > 0)
-    for row in np.flatnonzero(wrong)[:1]:
+    kept = kept.in_order()
+    pair, positive = kept.pair, kept.probability > 0
+    sums = np.bincount(pair, kept.probability)[pair]
+    for entry in np.flatnonzero(np.abs(sums - 1) > ROW_SUM_TOLERANCE * (1 + 1e-9))[:1].tolist():
         raise InputError(
-            f"{name}: the probabilities of {describe(int(row))} sum to {sums[row]:.9g}; "
+            f"{name}: the probabilities of {kept.describe(entry)} sum to {sums[entry]:.9g}; "
             f"they must sum to 1 within {ROW_SUM_TOLERANCE:g}"
         )
-    terms = np.bincount(pair[order], minlength=len(listed))
-    return order, probability[order] / divisor(sums, terms)[pair[order]]
+    terms = np.bincount(pair, positive)[pair]
+    return kept._replace(probability=kept.probability / divisor(sums, terms)).take(positive)
+
+
+def _available(transitions: Transitions, name: str) -> Transitions:
+    """What remains once each pair that can earn −∞ is taken out."""
+    state, pair, reward = transitions.state, transitions.pair, transitions.reward
+    barred = reward == -np.inf
+    forbidden = np.bincount(pair, barred & (transitions.probability != 0)) > 0
+    kept = ~(barred | forbidden[pair])
+    for entry in np.flatnonzero(kept & ~np.isfinite(reward))[:1].tolist():
+        raise InputError(
+            f"{name}: a reward of {transitions.describe(entry)} is {reward[entry]:g}; "
+            "it must be finite, or -inf for an unavailable action"
+        )
+    for entry in np.flatnonzero(np.bincount(state, kept)[state] == 0)[:1].tolist():
+        stuck = transitions.describe_state(entry)
+        raise InputError(f"{name}: {stuck} has no available action; give one a finite reward")
+    return transitions.take(kept)

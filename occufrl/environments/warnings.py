@@ -4,14 +4,13 @@ import difflib
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from occufrl._inputs import Booleans, Floats
-from occufrl.errors import InputError
+from occufrl._inputs import Floats
 
 DISCOUNTS = ("discount", "discount_factor", "beta", "gamma")
 _SHOWN = 8
@@ -74,50 +73,7 @@ def warn_of_penalties(name: str, reward: Floats, describe: Callable[[int], str])
         )
 
 
-def check_states(
-    name: str,
-    labels: Sequence[Hashable],
-    *,
-    left: Booleans,
-    entered: Booleans,
-    initial: Floats,
-    place: Callable[[int], str | None],
-    fate: str | None,
-) -> None:
-    """Name the states that have no rows, with their `fate` if any, and those that look misspelt."""
-    started = initial > 0
-    terminal = np.flatnonzero(~left & (entered | started)).tolist()
-    strays = np.flatnonzero(left & ~entered & ~started)[:20].tolist()
-    if not terminal and not strays:
-        return
-    near = _near_names(labels[k] for k in np.flatnonzero(left & (entered | started)).tolist())
-
-    def shown(state: int) -> str:
-        other = near(labels[state])
-        hints = [place(state), other and f"did you mean {other!r}?"]
-        return repr(labels[state]) + (f" ({'; '.join(filter(None, hints))})" if any(hints) else "")
-
-    if not (started & left).any():
-        raise InputError(
-            f"{name}: the start {shown(int(started.argmax()))} has no transitions, so every "
-            "episode would be over at once; start in a state that has some"
-        )
-    if terminal and fate:
-        lost = f" {initial[~left].sum():.3g} of the episodes start in one." * any(started[~left])
-        terminal[:200] = sorted(terminal[:200], key=lambda state: not near(labels[state]))
-        warn(
-            f"{name}: a state without transitions is taken as {fate}: "
-            f"{listed(map(shown, terminal), len(terminal))}.{lost} If that is meant, "
-            "give it a transition to itself"
-        )
-    if strays := [state for state in strays if near(labels[state])]:
-        warn(
-            f"{name}: nothing leads to {listed(map(shown, strays), len(strays))}, "
-            "so its transitions are never used"
-        )
-
-
-def _near_names(labels: Iterable[Hashable]) -> Callable[[Hashable], str | None]:
+def near_names(labels: Iterable[Hashable]) -> Callable[[Hashable], str | None]:
     """Finds the label that a text may be a misspelling of. Other digits make no misspelling."""
 
     def stem(label: str) -> str:

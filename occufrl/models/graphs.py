@@ -1,6 +1,7 @@
 """Between a `LayeredMDP` and a networkx graph."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
+from itertools import chain
 from typing import Any
 
 import networkx as nx
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from occufrl import _inputs
+from occufrl._inputs import Booleans, Integers
 from occufrl.errors import InputError
 from occufrl.models import layers as _layers
 from occufrl.models.layered import LayeredMDP
@@ -77,33 +79,43 @@ def ordered_nodes(graph: nx.DiGraph) -> tuple[list[Hashable], list[int]]:
 def from_networkx(graph: nx.DiGraph, initial: ArrayLike | None = None) -> LayeredMDP:
     """`initial`, if given, replaces the nodes' start probabilities."""
     nodes, sizes = ordered_nodes(graph)
-    row_of = {node: row for row, node in enumerate(nodes)}
-    edges = [read_edge(*edge) for edge in graph.edges(data=True)]
-    listed = {node: _actions(repr(node), graph.nodes[node]) for node in nodes[-sizes[-1] :]}
-    named = [*(_actions("the graph", graph.graph) or ()), *(edge[1] for edge in edges)]
-    named += [action for actions in listed.values() for action in actions or ()]
-    column_of = {action: column for column, action in enumerate(dict.fromkeys(named))}
-    if not column_of:
-        raise InputError("the graph names no action; give its edges the attribute 'action'")
-
-    _inputs.check_size(len(sizes), len(nodes) * len(column_of))
-    rows = [row_of[source] * len(column_of) + column_of[action] for source, action, _, _ in edges]
-    available = np.zeros((len(nodes), len(column_of)), dtype=bool)
-    available.put(rows, True)
-    for node, actions in listed.items():
-        choices = column_of if actions is None else actions
-        available[row_of[node], [column_of[action] for action in choices]] = True
+    listed = [listed_actions(repr(node), graph.nodes[node]) for node in nodes[-sizes[-1] :]]
+    actions, entries, available = read_kernel(graph, nodes, chain(*filter(None, listed)))
+    for row, own in enumerate(listed, len(nodes) - sizes[-1]):
+        available[row, positions(actions if own is None else own, actions)] = True
     layout = Layout(
         sizes,
-        len(column_of),
+        len(actions),
         initial=_read_initial(graph, nodes, sizes[0]) if initial is None else initial,
         available=available,
         state_labels=[state_label(graph, node) for node in nodes],
-        action_labels=column_of,
+        action_labels=actions,
     )
-    entries = ([edge[3] for edge in edges], (rows, [row_of[edge[2]] for edge in edges]))
-    kernel = LayeredMDP(layout, sparse.coo_array(entries, (available.size, len(nodes)))).kernel
+    kernel = LayeredMDP(layout, entries).kernel
     return LayeredMDP(with_stationarity(layout, kernel, graph.graph.get("stationary")), kernel)
+
+
+def read_kernel(
+    graph: nx.DiGraph, nodes: list[Hashable], more_actions: Iterable[Hashable] = ()
+) -> tuple[list[Hashable], sparse.coo_array, Booleans]:
+    """The actions, the edges' probabilities by pair and next state, and which pairs have edges."""
+    edges = [read_edge(*edge) for edge in graph.edges(data=True)]
+    sources, played, targets, chances = zip(*edges, strict=True) if edges else [()] * 4
+    declared = listed_actions("the graph", graph.graph) or ()
+    if not (actions := list(dict.fromkeys([*declared, *played, *more_actions]))):
+        raise InputError("the graph names no action; give its edges the attribute 'action'")
+    _inputs.check_size(1, len(nodes) * len(actions))
+    pairs = positions(sources, nodes) * len(actions) + positions(played, actions)
+    available = np.zeros((len(nodes), len(actions)), dtype=bool)
+    available.put(pairs, True)
+    entries = chances, (pairs, positions(targets, nodes))
+    return actions, sparse.coo_array(entries, (available.size, len(nodes))), available
+
+
+def positions(items: Iterable[Hashable], labels: Iterable[Hashable]) -> Integers:
+    """The position of each item among the labels."""
+    position = {label: k for k, label in enumerate(labels)}
+    return np.array([position[item] for item in items], dtype=np.int64)
 
 
 def _generations(graph: nx.DiGraph) -> dict[Hashable, int]:
@@ -134,6 +146,7 @@ def _refuse_edge(
 def read_edge(
     source: Hashable, target: Hashable, attributes: dict[str, Any]
 ) -> tuple[Hashable, Hashable, Hashable, float]:
+    """(source, action, target, probability)."""
     edge = f"the edge {source!r} -> {target!r}"
     for name in ("action", "probability"):
         if name not in attributes:
@@ -147,7 +160,7 @@ def state_label(graph: nx.DiGraph, node: Hashable) -> Hashable:
     return _label(f"the state of {node!r}", graph.nodes[node].get("state", node))
 
 
-def _actions(owner: str, attributes: dict[str, Any]) -> list[Hashable] | None:
+def listed_actions(owner: str, attributes: dict[str, Any]) -> list[Hashable] | None:
     if "actions" not in attributes:
         return None
     given = attributes["actions"]

@@ -1,7 +1,7 @@
 """Graphs that carry rewards or losses, and so are environments."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import networkx as nx
@@ -14,7 +14,7 @@ from occufrl.environments.environment import Environment, Outcomes, RewardMap, s
 from occufrl.environments.graphs.weighted import KINDS, with_an_action_an_edge
 from occufrl.environments.graphs.writing import CYCLIC_VERSION
 from occufrl.environments.start import read_start
-from occufrl.environments.stationary import Transitions, allowed, build, checked_start, in_order
+from occufrl.environments.stationary import Transitions, build, checked_start, possible
 from occufrl.environments.warnings import warn_of_discount, warn_of_penalties, warn_of_unused
 from occufrl.errors import InputError
 from occufrl.models import graphs
@@ -72,38 +72,37 @@ def from_graph(
     if start is None:
         start = nx.get_node_attributes(graph, "initial") or None
     ending.require(name if weighted else f"{name} has a cycle, and", has_start=start is not None)
-    sources, actions, targets, probability, value = zip(*_edges(graph, kind), strict=True)
-    row_of = {node: row for row, node in enumerate(graph)}
-    column_of = {action: column for column, action in enumerate(dict.fromkeys(actions))}
-    transitions = Transitions(
-        np.array([row_of[node] for node in sources]),
-        np.array([column_of[action] for action in actions]),
-        np.array([row_of[node] for node in targets]),
-        np.array(probability),
-        np.array(value) if kind == "reward" else 0.0 - np.array(value),
-        list(row_of),
-        list(column_of),
-    )
+    transitions = _transitions(list(_edges(graph, kind)), kind, list(graph))
     initial = checked_start(transitions, start, ending, name)
     return build(transitions, initial, ending, name, has_dead_ends=weighted)
 
 
+def _transitions(
+    entries: list[tuple[Any, ...]], kind: str, nodes: list[Any], actions: Sequence[Any] = ()
+) -> Transitions:
+    """From entries like those of `_edges`. The actions default to those that they name."""
+    sources, played, targets, probability, value = zip(*entries, strict=True)
+    actions = actions or list(dict.fromkeys(played))
+    return Transitions(
+        graphs.positions(sources, nodes),
+        graphs.positions(played, actions),
+        graphs.positions(targets, nodes),
+        np.array(probability),
+        np.array(value) if kind == "reward" else 0.0 - np.array(value),
+        nodes,
+        actions,
+    )
+
+
 def _saved_with_cycles(graph: Any, name: str) -> Environment:
     mdp = StationaryMDP.from_networkx(graph)
-    row_of = {node: row for row, node in enumerate(graph)}
-    column_of = {action: column for column, action in enumerate(mdp.layout.action_labels)}
     entries = []
-    for edge in graph.edges(data=True):
-        source, action, target, chance = graphs.read_edge(*edge)
-        loss = _inputs.number(f"the loss of the edge {source!r} -> {target!r}", edge[2].get("loss"))
-        entries.append(
-            (row_of[source] * mdp.n_actions + column_of[action], row_of[target], chance, loss)
-        )
-    pair, following, chances, losses = map(
-        np.array, zip(*sorted(entries, key=lambda e: e[:2]), strict=True)
-    )
-    starts = np.searchsorted(pair, np.arange(mdp.kernel.shape[0] + 1))
-    outcomes = Outcomes.of(starts, following, chances, losses)
+    for source, target, edge in graph.edges(data=True):
+        loss = _inputs.number(f"the loss of the edge {source!r} -> {target!r}", edge.get("loss"))
+        entries.append((*graphs.read_edge(source, target, edge), loss))
+    moves = _transitions(entries, "loss", list(graph), mdp.layout.action_labels).in_order()
+    starts = np.searchsorted(moves.pair, np.arange(mdp.kernel.shape[0] + 1))
+    outcomes = Outcomes.of(starts, moves.next_state, moves.probability, 0.0 - moves.reward)
     stored = (graph.graph.get(f"reward_{key}") for key in ("best", "span", "at_end"))
     means = outcomes.mean_losses().reshape(mdp.layout.shape)
     return Environment(
@@ -123,46 +122,34 @@ def _layered(graph: Any, kind: str, name: str, horizon: int | None, start: Any) 
         first = [graphs.state_label(graph, node) for node in nodes[: sizes[0]]]
         initial = read_start(start, first, name)
     layout = graphs.from_networkx(graph, initial).layout
-    row_of = {node: row for row, node in enumerate(nodes)}
-    column_of = {action: column for column, action in enumerate(layout.action_labels)}
-    entries = [
-        (row_of[source] * layout.n_actions + column_of[action], row_of[target], *rest)
-        for source, action, target, *rest in _edges(graph, kind)
-    ]
+    entries = list(_edges(graph, kind))
     for row, node in enumerate(nodes):
         attributes = graph.nodes[node]
         if row >= layout.offsets[-2]:
             actions = attributes.get("actions", layout.action_labels)
-            entries += [
-                (row * layout.n_actions + column_of[action], layout.n_states, *rest)
-                for action, *rest in _endings(node, list(actions), attributes.get(kind, 0), kind)
-            ]
+            entries += _endings(node, list(actions), attributes.get(kind, 0), kind)
         elif kind in attributes:
             raise InputError(
                 f"the node {node!r} has a {kind} but is not in the last layer; put it on its edges"
             )
-
-    pair, target, probability, value = map(np.array, zip(*entries, strict=True))
-
-    def describe(pair: int) -> str:
-        return layout.describe(*divmod(pair, layout.n_actions))
-
-    reward = value if kind == "reward" else 0.0 - value
-    kept = np.flatnonzero(allowed(pair, probability, reward, layout.n_actions, describe, name))
-    if len(kept) < len(pair):
-        layout = _with_only(layout, pair[kept])
-    order, probability = in_order(pair[kept], target[kept], probability[kept], describe, name)
-    pair, target, value, reward = (column[kept[order]] for column in (pair, target, value, reward))
+    given = _transitions(entries, kind, nodes, layout.action_labels)
+    given = given._replace(state_labels=layout.state_labels, layers=layout.state_layers)
+    kept = possible(given, name)
+    pair, target, probability = kept.pair, kept.next_state, kept.probability
+    if (given.reward == -np.inf).any():
+        layout = _with_only(layout, pair)
     if "reward_span" in graph.graph:
-        reward_map, loss = _stated_map(graph, kind, value), value
+        loss = 0.0 - kept.reward
+        reward_map = _stated_map(graph, kind, loss)
     else:
-        reward_map = RewardMap.covering(reward)
-        loss = reward_map.loss(reward)
-        warn_of_penalties(name, reward, lambda entry: describe(int(pair[entry])))
+        reward_map = RewardMap.covering(kept.reward)
+        loss = reward_map.loss(kept.reward)
+        warn_of_penalties(name, kept.reward, kept.describe)
+    moves = target != kept.state
     first_entry = np.searchsorted(pair, np.arange(layout.available.size + 1))
-    following = layout.offsets[layout.state_layers[pair // layout.n_actions] + 1]
-    outcomes = Outcomes.of(first_entry, target - following, probability, loss)
-    means, moves = outcomes.mean_losses(), target < layout.n_states
+    within_layer = np.where(moves, target - layout.offsets[layout.state_layers[target]], 0)
+    outcomes = Outcomes.of(first_entry, within_layer, probability, loss)
+    means = outcomes.mean_losses()
     kernel = sparse.csr_array(
         (probability[moves], (pair[moves], target[moves])), (len(means), layout.n_states)
     )
@@ -232,7 +219,7 @@ def _edges(graph: Any, kind: str) -> Iterator[tuple[Any, ...]]:
 def _endings(
     node: Hashable, actions: list[Hashable], given: Any, kind: str
 ) -> Iterator[tuple[Any, ...]]:
-    """(action, probability, value) at a node of the last layer."""
+    """What a node of the last layer earns, as edges to itself in the form of `_edges`."""
     what = f"the {kind} of the node {node!r}"
     values = given if isinstance(given, list | tuple | np.ndarray) else [given] * len(actions)
     if len(values) != len(actions):
@@ -241,11 +228,11 @@ def _endings(
         lottery = _inputs.floats(what, value if isinstance(value, list | tuple) else [[1, value]])
         if lottery.shape[1:] != (2,) or np.isnan(lottery).any() or isinstance(value, bool):
             raise InputError(f"{what} must hold numbers or lists of [probability, {kind}]")
-        yield from ((action, *outcome) for outcome in lottery.tolist())
+        yield from ((node, action, node, *outcome) for outcome in lottery.tolist())
 
 
-def _stated_map(graph: Any, kind: str, value: _inputs.Floats) -> RewardMap:
-    if kind != "loss" or value.min() < 0 or value.max() > 1:
+def _stated_map(graph: Any, kind: str, loss: _inputs.Floats) -> RewardMap:
+    if kind != "loss" or loss.min() < 0 or loss.max() > 1:
         raise InputError(
             "a graph with the attribute 'reward_span' must carry a 'loss' in [0, 1]; "
             "remove 'reward_span' to use other units"

@@ -14,7 +14,6 @@ import numpy as np
 from occufrl._inputs import Floats
 from occufrl.models import graphs
 from occufrl.models.layered import MDP
-from occufrl.models.layout import Layout
 
 #: The first versions of the formats that hold a `StationaryMDP`, and one with the average reward.
 CYCLIC_VERSION, AVERAGE_VERSION = 3, 4
@@ -22,19 +21,18 @@ CYCLIC_VERSION, AVERAGE_VERSION = 3, 4
 
 def to_graph(mdp: MDP, means: Floats, outcomes: Sequence[Any]) -> nx.MultiDiGraph:
     """`outcomes` has the arrays of an `Outcomes`, and `means` the mean losses."""
-    if mdp.layout.has_cycles:
-        return _with_cycles(mdp, means, outcomes)
-    return _layered(mdp.layout, means, outcomes)
-
-
-def _layered(layout: Layout, means: Floats, outcomes: Sequence[Any]) -> nx.MultiDiGraph:
-    graph = graphs.graph_of_states(layout)
+    layout = mdp.layout
+    if layout.has_cycles:
+        graph = nx.create_empty_copy(mdp.to_networkx())
+        graph.graph["occufrl_version"] = AVERAGE_VERSION if layout.average else CYCLIC_VERSION
+    else:
+        graph = graphs.graph_of_states(layout)
     nodes = list(graph)
     start, targets, probabilities, losses = (array.tolist() for array in outcomes)
-    for state, action in np.argwhere(layout.available).tolist():
+    for state, action in np.argwhere(layout.available & ~layout.at_goal[:, None]).tolist():
         row = (state * layout.n_actions + action) % (len(start) - 1)
         entries, mean = range(start[row], start[row + 1]), float(means[state, action])
-        following = layout.offsets[layout.state_layers[state] + 1]
+        following = 0 if layout.has_cycles else layout.offsets[layout.state_layers[state] + 1]
         if following == layout.n_states:
             lottery = [[probabilities[t], losses[t]] for t in entries if losses]
             certain = all(loss == mean for _, loss in lottery)
@@ -48,18 +46,4 @@ def _layered(layout: Layout, means: Floats, outcomes: Sequence[Any]) -> nx.Multi
                 probability=probabilities[t],
                 loss=losses[t] if losses else mean,
             )
-    return graph
-
-
-def _with_cycles(mdp: MDP, means: Floats, outcomes: Sequence[Any]) -> nx.MultiDiGraph:
-    graph, layout = nx.create_empty_copy(mdp.to_networkx()), mdp.layout
-    graph.graph["occufrl_version"] = AVERAGE_VERSION if layout.average else CYCLIC_VERSION
-    start, targets, probabilities, losses = outcomes
-    nodes, pairs = list(graph), np.repeat(np.arange(means.size), np.diff(start))
-    columns = pairs, targets, probabilities, losses if len(losses) else means.take(pairs)
-    for pair, target, chance, loss in zip(*(column.tolist() for column in columns), strict=True):
-        state, action = divmod(pair, layout.n_actions)
-        if not layout.at_goal[state]:
-            label = layout.action_labels[action]
-            graph.add_edge(nodes[state], nodes[target], action=label, probability=chance, loss=loss)
     return graph

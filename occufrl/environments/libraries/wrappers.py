@@ -96,9 +96,7 @@ def _new_actions(wrapper: Any, old: Transitions, initial: Floats) -> Model:
             _refuse(wrapper, f"turns the action {label} into {inner!r}, which the table P lacks")
         entries.append(np.flatnonzero(old.action == known.index(inner)))
     taken, action = np.concatenate(entries), np.repeat(range(len(labels)), list(map(len, entries)))
-    columns = (old.next_state[taken], old.probability[taken], old.reward[taken])
-    ends = None if old.ends is None else old.ends[taken]
-    return Transitions(old.state[taken], action, *columns, old.state_labels, labels, ends), initial
+    return old.take(taken)._replace(action=action, action_labels=labels), initial
 
 
 def _new_observations(wrapper: Any, old: Transitions, initial: Floats) -> Model:
