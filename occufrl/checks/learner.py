@@ -81,12 +81,8 @@ def _restored(learner: Learner, fresh: Learner) -> dict[str, Learner]:
 
 def _offer_bad_episodes(learner: Learner, episode: Episode) -> None:
     """A change that one of them causes shows as a difference from the twins."""
-    states, actions, losses, table = (
-        episode.states,
-        episode.actions,
-        episode.losses,
-        episode.all_losses,
-    )
+    states, actions = episode.states, episode.actions
+    losses, table = episode.losses, episode.all_losses
     for fault, bad in {
         "a NaN loss": Episode(states, actions, np.r_[losses[:-1], np.nan], table),
         "a loss above 1": Episode(states, actions, losses + 1.5, table),

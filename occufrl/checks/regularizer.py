@@ -32,9 +32,10 @@ def check_regularizer(regularizer: Regularizer | str, *, layout: Layout | None =
         size = max(len(q), len(pairs))
         phi, q = phi.on_pairs(layout, np.resize(pairs, size)), np.resize(q, size)
 
-    def refuse(wrong: Booleans, fault: Callable[[int], str]) -> None:
+    def refuse(wrong: Booleans, fault: str, *figures: Floats) -> None:
         for k in np.flatnonzero(wrong)[:1]:
-            raise AssertionError(f"{regularizer!r} at q = {q[k]:.6g}: {fault(int(k))}")
+            found = fault.format(*(figure[k] for figure in figures))
+            raise AssertionError(f"{regularizer!r} at q = {q[k]:.6g}: {found}")
 
     methods = (phi.value, phi.derivative, phi.second_derivative)
     for method in methods:
@@ -48,19 +49,15 @@ def check_regularizer(regularizer: Regularizer | str, *, layout: Layout | None =
     except InputError as refusal:
         raise AssertionError(str(refusal)) from None
     value, slope, bend = (method(q) for method in methods)
-    refuse(~np.isfinite(value + slope + bend), lambda k: "φ, φ′ or φ″ is not finite")
+    refuse(~np.isfinite(value + slope + bend), "φ, φ′ or φ″ is not finite")
     for function, name, claimed in (
         (phi.value, "derivative", slope),
         (phi.derivative, "second_derivative", bend),
     ):
         measured, error = _differentiate(function, q)
-        refuse(
-            ~(np.abs(claimed - measured) <= error),
-            lambda k, name=name, claimed=claimed, measured=measured: (  # type: ignore[misc]
-                f"{name} gives {claimed[k]:.9g}, but finite differences give {measured[k]:.9g}"
-            ),
-        )
-    refuse(bend <= 0, lambda k: f"it is not strictly convex, since φ″ = {bend[k]:.6g}")
+        fault = name + " gives {:.9g}, but finite differences give {:.9g}"
+        refuse(~(np.abs(claimed - measured) <= error), fault, claimed, measured)
+    refuse(bend <= 0, "it is not strictly convex, since φ″ = {:.6g}", bend)
 
     import cvxpy as cp
 
@@ -72,10 +69,8 @@ def check_regularizer(regularizer: Regularizer | str, *, layout: Layout | None =
     if form.shape != q.shape or not form.is_convex():
         raise AssertionError(f"{regularizer!r}: to_cvxpy must be convex, entry by entry")
     variable.value = q
-    refuse(
-        ~np.isclose(form.value, value, rtol=_TOLERANCE, atol=1e-12),
-        lambda k: f"to_cvxpy gives {form.value[k]:.9g}, but value gives {value[k]:.9g}",
-    )
+    close = np.isclose(form.value, value, rtol=_TOLERANCE, atol=1e-12)
+    refuse(~close, "to_cvxpy gives {:.9g}, but value gives {:.9g}", form.value, value)
 
 
 def _differentiate(function: Callable[[Floats], Floats], q: Floats) -> tuple[Floats, Floats]:

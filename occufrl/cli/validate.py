@@ -10,7 +10,6 @@ from occufrl._inputs import Floats
 from occufrl.cli.source import Request, describe, printed_warnings, with_source
 from occufrl.environments.libraries import toy_text
 from occufrl.models.layered import require_any_mdp
-from occufrl.storage.policy_file import load_policy
 from occufrl.validation import validate_confidence
 from occufrl.validation.limits import checked_episodes, checked_trials
 from occufrl.validation.sampling import episode_length
@@ -67,14 +66,14 @@ def validate(
     played, heading = mdp.uniform_policy, describe(env)
     if policy is not None:
         with printed_warnings():
-            played = load_policy(policy, mdp)
+            played = oc.load_policy(policy, mdp)
         heading += f"\n\n{_value(env, played)}"
+    options: dict[str, Any] = {"false_alarm": false_alarm, "progress": True}
     if mdp.layout.has_cycles:
         if episodes is None:
             episodes = max(100, min(100_000, _STEPS // episode_length(mdp, played)))
-        count = checked_episodes(episodes, 1)
         found = oc.validate(
-            mdp, played, episodes=count, false_alarm=false_alarm, seed=seed, progress=True
+            mdp, played, episodes=checked_episodes(episodes, 1), seed=seed, **options
         )
         print(f"{heading}\n\nOccupancy polytope {found!r}")
         print("\nThe check of a confidence polytope needs a horizon, so none is made.")
@@ -91,32 +90,16 @@ def validate(
         width_scale=width_scale,
         support=mdp.kernel if large else None,
     )
-    known = oc.validate(
-        mdp, played, episodes=episodes, false_alarm=false_alarm, seed=seed, progress=True
-    )
+    known = oc.validate(mdp, played, episodes=episodes, seed=seed, **options)
     print(f"{heading}\n\nOccupancy polytope {known!r}", flush=True)
+    share = max(1, episodes // trials)
     unknown = validate_confidence(
-        mdp,
-        confidence,
-        played,
-        episodes=max(1, episodes // trials),
-        trials=trials,
-        false_alarm=false_alarm,
-        seed=seed + 1,
-        progress=True,
+        mdp, confidence, played, episodes=share, trials=trials, seed=seed + 1, **options
     )
     print(f"\nConfidence polytope{' on the true support' if large else ''} {unknown!r}")
     passed = known.passed and unknown.passed
     if live:
-        real = oc.bridge.validate(
-            env,
-            source,
-            played,
-            episodes=episodes,
-            false_alarm=false_alarm,
-            seed=seed + 2,
-            progress=True,
-        )
+        real = oc.bridge.validate(env, source, played, episodes=episodes, seed=seed + 2, **options)
         print(f"\nLive environment {real!r}")
         passed = passed and real.passed
     if not passed:

@@ -85,11 +85,8 @@ class Validation:
             self._unit: self.episodes,
             "corrected p-value": self.p_value,
             "false-alarm rate": self.false_alarm,
+            **self._remarks(),
         }
-        for text in self._worst_reward():
-            figures["worst reward"] = text
-        for text in self._about_unchecked():
-            figures["not checked"] = text
         rows = ([self.layout.describe(*pair[:2]), *pair[2:]] for pair in self.worst())
         worst = _html.table("Worst pairs", ["pair", "expected", "observed", "p-value"], rows)
         return _html.facts(f"Validation {'passed' if self.passed else 'FAILED'}", figures) + worst
@@ -105,29 +102,28 @@ class Validation:
             f"observed {pair.observed:.4g}, p = {pair.p_value:.2g}"
             for pair in self.worst()
         ]
-        lines += [f"Worst reward: {text}" for text in self._worst_reward()]
-        return "\n".join([*lines, *(f"Not checked: {text}" for text in self._about_unchecked())])
+        lines += [f"{topic.capitalize()}: {text}" for topic, text in self._remarks().items()]
+        return "\n".join(lines)
 
     @property
     def _unit(self) -> str:
         return "steps" if self.layout.average else "episodes"
 
-    def _about_unchecked(self) -> list[str]:
-        pairs = np.argwhere(self.unchecked)
-        heaviest = pairs[np.argsort(-self.expected[self.unchecked])[:3]].tolist()
-        return [
-            f"sampling cannot check {len(pairs):,} pairs, whose visits come in rare, long runs, "
-            f"such as {'; '.join(self.layout.describe(*pair) for pair in heaviest)}"
-        ] * bool(heaviest)
-
-    def _worst_reward(self) -> list[str]:
-        if (test := self.rewards) is None:
-            return []
-        return [
-            f"{self.layout.describe(test.state, test.action)} paid {test.reward:.10g} in "
-            f"{test.observed:.1%} of its visits, expected {test.expected:.1%}, "
-            f"corrected p = {test.p_value:.2g}"
-        ]
+    def _remarks(self) -> dict[str, str]:
+        remarks = {}
+        if (test := self.rewards) is not None:
+            remarks["worst reward"] = (
+                f"{self.layout.describe(test.state, test.action)} paid {test.reward:.10g} in "
+                f"{test.observed:.1%} of its visits, expected {test.expected:.1%}, "
+                f"corrected p = {test.p_value:.2g}"
+            )
+        if len(pairs := np.argwhere(self.unchecked)):
+            heaviest = pairs[np.argsort(-self.expected[self.unchecked])[:3]].tolist()
+            remarks["not checked"] = (
+                f"sampling cannot check {len(pairs):,} pairs, whose visits come in rare, long "
+                f"runs, such as {'; '.join(self.layout.describe(*pair) for pair in heaviest)}"
+            )
+        return remarks
 
 
 def validate(
@@ -146,41 +142,29 @@ def validate(
     With average reward, `episodes` is the expected number of steps of a long walk.
     """
     require_any_mdp(mdp)
-    policy = mdp.uniform_policy if policy is None else policy
-    claim = (
-        mdp.occupancy(policy) if occupancy is None else mdp.layout.as_table(occupancy, "occupancy")
-    )
+    layout, policy = mdp.layout, mdp.uniform_policy if policy is None else policy
+    claim = mdp.occupancy(policy) if occupancy is None else layout.as_table(occupancy, "occupancy")
     _inputs.fraction("false_alarm", false_alarm)
-    if mdp.layout.has_cycles:
-        table, count = mdp.layout.as_policy(policy), checked_episodes(episodes, 1)
-        return _with_returns(mdp, table, claim.clip(0), count, false_alarm, seed, progress)
-    visits = sample(mdp, policy, episodes=episodes, seed=seed, progress=progress).visits
-    return compare_visits(mdp.layout, visits, claim, episodes=episodes, false_alarm=false_alarm)
+    if not layout.has_cycles:
+        visits = sample(mdp, policy, episodes=episodes, seed=seed, progress=progress).visits
+        return compare_visits(layout, visits, claim, episodes=episodes, false_alarm=false_alarm)
 
-
-def _with_returns(
-    mdp: MDP,
-    policy: Floats,
-    claim: Floats,
-    count: int,
-    false_alarm: float,
-    seed: Seed,
-    progress: bool,
-) -> Validation:
-    episodes = episodes_of(mdp, policy, count)
-    cut = outlook(mdp, policy, episodes, claim)
-    checked_episodes(episodes.number, math.ceil(cut.length))
-    visits = play(mdp, policy, episodes, cut.steps, seed, progress).visits.astype(float)
-    exposure, tested = episodes.exposure[:, None], max(1, int(np.count_nonzero(claim)))
+    policy, claim = layout.as_policy(policy), claim.clip(0)
+    episodes = checked_episodes(episodes, 1)
+    planned = episodes_of(mdp, policy, episodes)
+    cut = outlook(mdp, policy, planned, claim)
+    checked_episodes(planned.number, math.ceil(cut.length))
+    counts = play(mdp, policy, planned, cut.steps, seed, progress).visits.astype(float)
+    exposure, n_tests = planned.exposure[:, None], max(1, int(np.count_nonzero(claim)))
     least, most = exposure * (claim - cut.beyond).clip(0), exposure * claim
-    p_values, none = visit_p_values(visits, least, most, cut.returns), np.zeros(claim.shape)
+    p_values, none = visit_p_values(counts, least, most, cut.returns), np.zeros(claim.shape)
     # No visit at all would pass, although that many independent visits would have been missed.
-    unchecked = visit_p_values(none, least, most, cut.returns) * tested > false_alarm
-    unchecked &= (visit_p_values(none, most, most, none) * tested <= false_alarm) & (
-        (cut.returns > _MANY_RETURNS) | (least < most / 2)
+    unchecked = visit_p_values(none, least, most, cut.returns) * n_tests > false_alarm
+    unchecked &= visit_p_values(none, most, most, none) * n_tests <= false_alarm
+    unchecked &= (cut.returns > _MANY_RETURNS) | (least < most / 2)
+    return Validation(
+        layout, episodes, false_alarm, claim, counts / exposure, p_values, n_tests, None, unchecked
     )
-    figures = claim, visits / exposure, p_values, tested, None, unchecked
-    return Validation(mdp.layout, count, false_alarm, *figures)
 
 
 def compare_visits(
