@@ -33,7 +33,7 @@ class Draws:
             )
         self._layout, self._episodes, self._seed = layout, episodes, _inputs.seed_sequence(seed)
         self._block_size = max(1, min(_BLOCK_EPISODES, _BLOCK_ENTRIES // layout.available.size))
-        self.marks, self.reacts = _checkpoints(episodes), self._adversary._reacts
+        self.marks, self.reacts = _marks(episodes), self._adversary._reacts
 
     def block(self, played: int) -> EpisodeBatch:
         """The block after so many episodes. An adversary that reacts fills in its tables later."""
@@ -82,7 +82,7 @@ class Draws:
         return tables
 
 
-def _checkpoints(episodes: int) -> Integers:
+def _marks(episodes: int) -> Integers:
     """About 200 episodes, spaced to draw well on linear and on logarithmic axes."""
     spaced = np.r_[np.linspace(0, episodes, 101)[1:], np.geomspace(1, episodes, 100)]
     return frozen(np.unique(spaced.round().clip(1, episodes).astype(np.int64)))

@@ -11,9 +11,8 @@ from occufrl.learners.batch import EpisodeBatch
 from occufrl.learners.feedback import FEEDBACK, Walk
 from occufrl.learners.linear import LinearLearner
 from occufrl.models.factored import FactoredMDP
-from occufrl.models.layout import Layout
 from occufrl.simulation.playing import draw
-from occufrl.simulation.world import React, World
+from occufrl.simulation.world import React, World, generator_of
 
 
 class FactoredWorld(World):
@@ -26,13 +25,10 @@ class FactoredWorld(World):
 
     def __init__(self, mdp: FactoredMDP, learner: Learner, *, coins: bool) -> None:
         super().__init__(mdp, learner, None)
+        self.loss_layout = mdp._loss_layout
         self._coins, self._full = coins, not FEEDBACK[learner.feedback].weighted
         self._start, self._arrivals = mdp.layout.initial.cumsum(), mdp._arrivals.cumsum(axis=2)
         self._least: dict[bytes, float] = {}
-
-    @property
-    def loss_layout(self) -> Layout:
-        return self.mdp._loss_layout
 
     def walks(self, block: EpisodeBatch, react: React | None) -> Iterator[Walk]:
         for place, (theta, uniforms) in enumerate(zip(block.tables, block.uniforms, strict=True)):
@@ -43,9 +39,9 @@ class FactoredWorld(World):
                 if react:
                     react(policy)
                 block.expected[place] = (self.mdp._factor_occupancy(policy) * theta).sum()
-            walk = self._walk(policy, theta, uniforms)
-            block.losses[place] = walk[2]
-            yield walk
+            states, actions, losses, table = self._walk(policy, theta, uniforms)
+            block.losses[place] = losses
+            yield states, actions, losses, table
 
     def least_losses(self, tables: Floats) -> Floats:
         # Most adversaries repeat their tables, and planning costs a pass over the states.
@@ -64,7 +60,7 @@ class FactoredWorld(World):
             return self.mdp._factor_occupancy(self.mdp.layout.uniform_policy).ravel()
 
     def _walk(self, policy: Floats, theta: Floats, uniforms: Floats) -> Walk:
-        mdp, rng = self.mdp, np.random.default_rng(uniforms.ravel().view(np.uint64))
+        mdp, rng = self.mdp, generator_of(uniforms)
         states, actions, losses = [], [], []
         arrival, size = self._start, len(self._start)
         for h, (for_state, for_action, for_factor, coin) in enumerate(rng.random((mdp.horizon, 4))):

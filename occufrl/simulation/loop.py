@@ -32,6 +32,7 @@ from occufrl.simulation.recorders import (
     Series,
     Totals,
     Violation,
+    padded,
     running_sums,
 )
 from occufrl.simulation.results import Curve, Run
@@ -138,11 +139,7 @@ class Simulation:
         table, expected = self._total_table.reshape(1, -1).copy(), np.array([self._expected_loss])
         now = Totals(self._world, table, expected, np.empty(0))
         figures: dict[str, Any] = {one.key: one.latest(now) for one in self._series}
-        # A checkpoint that is older than a measure lacks the beginning of its curve.
-        curves = {
-            one.key: frozen(np.r_[np.full(len(regrets) - len(one.values), np.nan), one.values])
-            for one in self._series
-        }
+        curves = {one.key: frozen(padded(one.values, len(regrets))) for one in self._series}
         return Run(
             self._regret_curve.latest(now),
             Curve(self._draws.marks[: len(regrets)], regrets),

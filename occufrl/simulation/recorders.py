@@ -38,6 +38,11 @@ def running_sums(start: float, terms: Floats) -> Floats:
     return np.concatenate(([start], terms)).cumsum()[1:]
 
 
+def padded(curve: Floats, length: int) -> Floats:
+    """NaN for the beginning, which a run lacks if it resumed a checkpoint older than the curve."""
+    return np.concatenate((np.full(length - len(curve), np.nan), curve))
+
+
 class Recorder:
     """Sees each episode, or each block of episodes, or both.
 

@@ -14,7 +14,7 @@ from occufrl.learners.base import Learner, State
 from occufrl.learners.feedback import Walk
 from occufrl.models.layered import MDP
 from occufrl.models.walks import expected_visits
-from occufrl.simulation.world import World
+from occufrl.simulation.world import World, generator_of
 
 DEFAULT_BLOCK, _LONGEST_BLOCK = 100, 10**7
 
@@ -23,7 +23,7 @@ class Episodes(World):
     """Each episode lasts until a goal, or until the discount's coin ends it."""
 
     def play(self, policy: Floats, table: Floats, uniforms: Floats) -> tuple[float, Walk]:
-        layout, rng = self.mdp.layout, _generator(uniforms)
+        layout, rng = self.mdp.layout, generator_of(uniforms)
         # This also refuses a policy whose episodes would not end.
         expected = float((self.mdp.occupancy(policy) * table).sum())
         steps = rng.geometric(1 - layout.discount) if layout.discount < 1 else math.inf
@@ -45,7 +45,7 @@ class Blocks(World):
         self._state, self._distribution = -1, mdp.layout.initial
 
     def play(self, policy: Floats, table: Floats, uniforms: Floats) -> tuple[float, Walk]:
-        rng = _generator(uniforms)
+        rng = generator_of(uniforms)
         first = _draw(self._distribution, rng) if self._state < 0 else self._state
         walk, self._state = _roll_out(self, policy, table, first, self.weight, rng)
         visits, after = expected_visits(self.mdp, policy, self._distribution, self.weight)
@@ -82,11 +82,6 @@ def _roll_out(
         x = int(next_state[entry])
     path = np.array([states, actions], dtype=np.int64)
     return (path[0], path[1], np.array(losses, dtype=np.float64), table), x
-
-
-def _generator(uniforms: Floats) -> np.random.Generator:
-    """All the draws of an episode follow from its few uniform numbers."""
-    return np.random.default_rng(uniforms.ravel().view(np.uint64))
 
 
 def _draw(probabilities: Floats, rng: np.random.Generator) -> int:

@@ -22,6 +22,11 @@ React = Callable[[Floats], None]
 _FLOAT = np.dtype(np.float64)
 
 
+def generator_of(uniforms: Floats) -> np.random.Generator:
+    """All the draws of an episode follow from its few uniform numbers."""
+    return np.random.default_rng(uniforms.ravel().view(np.uint64))
+
+
 class World:
     """One run's model. A subclass writes `play`, or `walks` if it plays many episodes at once.
 
@@ -35,12 +40,8 @@ class World:
 
     def __init__(self, mdp: Any, learner: Learner, outcomes: Outcomes | None) -> None:
         self.mdp, self.learner, self._own_outcomes = mdp, learner, outcomes
-
-    @property
-    def loss_layout(self) -> Layout:
-        """What the adversary's tables must fit."""
-        layout: Layout = self.mdp.layout
-        return layout
+        #: What the adversary's tables must fit.
+        self.loss_layout: Layout = mdp.layout
 
     @cached
     def outcomes(self) -> Outcomes:
@@ -104,7 +105,8 @@ class LayeredWorld(World):
         learner, layout, shape = self.learner, self.mdp.layout, self.mdp.layout.shape
         play = partial(passes.play_if_policy, tuple(self.compiled), layout.available)
         self._policies = np.empty(block.tables.shape)
-        episodes = zip(*block[:5], self._policies, strict=True)
+        walks = block.states, block.actions, block.losses
+        episodes = zip(block.tables, block.uniforms, *walks, self._policies, strict=True)
         for table, uniforms, states, actions, losses, kept in episodes:
             policy = learner.policy
             plain = type(policy) is np.ndarray and policy.shape == shape and policy.dtype == _FLOAT

@@ -16,7 +16,7 @@ from occufrl.learners.policy_optimization import Uniform
 from occufrl.models.layered import LayeredMDP
 from occufrl.simulation import Run, Simulation
 from occufrl.simulation.movement import Movement
-from occufrl.simulation.recorders import Recorder, UniformRegret
+from occufrl.simulation.recorders import Recorder, UniformRegret, padded
 from occufrl.storage import archive
 
 FORMAT = archive.Format("run", version=1)
@@ -105,7 +105,5 @@ def pack(header: archive.Header, simulation: Simulation, recorders: dict[str, Re
     if simulation.delayed:  # the bounds are proven for immediate feedback
         record["bound"] = np.empty(0)
     for name in CURVES.keys() & record.keys():
-        # A run that was resumed from a checkpoint older than the curve lacks its beginning.
-        missing = len(run.curve.episodes) - len(record[name])
-        record[name] = np.r_[np.full(missing, np.nan), record[name]]
+        record[name] = padded(record[name], len(run.curve.episodes))
     return FORMAT.pack(header, record)
