@@ -34,10 +34,11 @@ def compile_ahead(jobs: int | None) -> Path:
     from occufrl.jit.machine_code import cores
 
     folder, tasks = _cache_folder(), _tasks()
+    # Ctrl-C ends the others silently, and is this process's to report.
+    end_on_interrupt = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with (
-        # Ctrl-C ends the others silently, and is this process's to report.
         ProcessPoolExecutor(
-            min(jobs or cores(), len(tasks)), get_context("spawn"), _end_on_interrupt
+            min(jobs or cores(), len(tasks)), get_context("spawn"), end_on_interrupt
         ) as pool,
         progress_bar(len(tasks), "feature", shown=True) as advance,
     ):
@@ -62,10 +63,6 @@ def _tasks() -> list[Callable[[], None]]:
         partial(_solve_with_unknown_kernel, "triples", discount=0.9),
         *(partial(_learn, name) for name in learner_names()),
     ]
-
-
-def _end_on_interrupt() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _quietly(task: Callable[[], None]) -> None:

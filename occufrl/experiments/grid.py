@@ -5,6 +5,7 @@ import inspect
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from numbers import Real
@@ -18,6 +19,7 @@ from occufrl.learners import Learner, learner_options, make_learner
 from occufrl.models.features import Features
 from occufrl.models.layered import MDP
 from occufrl.regularizers import Regularizer, Tsallis, as_regularizer
+from occufrl.regularizers.builtin import NAMED
 from occufrl.storage.fingerprint import fingerprint
 
 Maker = str | Callable[..., Learner]
@@ -106,14 +108,13 @@ def parse_option(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (name and equals and value):
         raise InputError(f"an option must be written NAME=VALUE, as in baseline=1, not {text!r}")
+    name = name.replace("-", "_")
     if value.lower() in ("true", "false", "null"):
-        return name.replace("-", "_"), json.loads(value.lower())
+        return name, json.loads(value.lower())
     for kind in (int, float):
-        try:
-            return name.replace("-", "_"), kind(value)
-        except ValueError:
-            continue
-    return name.replace("-", "_"), value
+        with suppress(ValueError):
+            return name, kind(value)
+    return name, value
 
 
 def parse_named(text: str) -> tuple[str, dict[str, Any]]:
@@ -239,8 +240,8 @@ def _normal(option: str, value: Any) -> Any:
 def spelling(value: Any) -> str:
     """A value as the command line spells it, or else a short name for it."""
     if isinstance(value, Regularizer):
-        for name in ("shannon", "tsallis", "log-barrier", "euclidean"):
-            if value == as_regularizer(name):
+        for name, named in NAMED.items():
+            if value == named:
                 return name
         return f"tsallis:{value.alpha:g}" if type(value) is Tsallis else repr(value)
     if isinstance(value, Features):

@@ -77,28 +77,26 @@ def rehearse(experiment: Experiment) -> None:
 def bundles(experiment: Experiment, tasks: list[Task], workers: int) -> list[list[Task]]:
     """The tasks, with those that can share vector lanes together, leaving no worker idle."""
     kinds = {index: _kind(experiment, index) for index in {task.setting for task in tasks}}
-    # A setting goes with the first of an equal kind.
-    leaders = {index: min(k for k in kinds if kinds[k] == kind) for index, kind in kinds.items()}
+    share = math.ceil(len(tasks) / workers)
     found: list[list[Task]] = []
-    filling: dict[int, list[Task]] = {}
+    filling: dict[Hashable, list[Task]] = {}
     for task in tasks:
-        kind, leader = kinds[task.setting], leaders[task.setting]
-        size = 1 if kind is None else min(kind[0], math.ceil(len(tasks) / workers))
-        if leader not in filling or len(filling[leader]) == size:
-            filling[leader] = []
-            found.append(filling[leader])
-        filling[leader].append(task)
+        width, kind = kinds[task.setting]
+        if kind not in filling or len(filling[kind]) >= min(width, share):
+            filling[kind] = []
+            found.append(filling[kind])
+        filling[kind].append(task)
     return found
 
 
-def _kind(experiment: Experiment, index: int) -> tuple[int, Hashable] | None:
-    """The width and the kind of the setting's compiled rollout, if it has one."""
+def _kind(experiment: Experiment, index: int) -> tuple[int, Hashable]:
+    """The width and the kind of the setting's compiled rollout. Without one, runs play alone."""
     with suppress(Exception):  # its runs will report that
         setting = experiment.settings[index]
         learner = setting.make(experiment.mdp, experiment.episodes)
         if (rollout := experiment.simulation(setting, learner, seed=0).rollout) is not None:
             return rollout.step.width, rollout.kind
-    return None
+    return 1, None
 
 
 def play(experiment: Experiment, bundle: Bundle) -> Iterator[Report]:
@@ -163,10 +161,9 @@ def _play(runs: list[_Run], experiment: Experiment) -> Iterator[Report]:
         yield from (
             run.report(save=save) for run in runs if save or report or run.simulation.finished
         )
-        runs, reported = (
-            [run for run in runs if not run.simulation.finished],
-            now if report else reported,
-        )
+        runs = [run for run in runs if not run.simulation.finished]
+        if report:
+            reported = now
         if save:
             saved = time.monotonic()
             interval = max(experiment.checkpoint_seconds, _PLAY_PER_SAVE * (saved - now))

@@ -118,11 +118,9 @@ class Comparison:
         late = bands[bands["episode"] >= episodes / 10].groupby("learner", sort=False)
         runs = self.runs.groupby("learner", sort=False)
         final = bands[bands["episode"] == episodes].drop(columns="episode").set_index("learner")
-        if "tuning" in self.experiment:
-            outcomes = self.experiment["tuning"]["settings"]
-            tuned = {"tuned": [choice_text(outcomes[label]["chosen"]) for label in final.index]}
-        else:
-            tuned = {}
+        tuned = {}
+        if tuning := self.experiment.get("tuning"):
+            tuned["tuned"] = [choice_text(tuning["settings"][one]["chosen"]) for one in final.index]
         return final.assign(
             exponent=[
                 _exponent(rows["episode"].to_numpy(), rows["regret"].to_numpy()) for _, rows in late

@@ -225,8 +225,7 @@ def _seeds(seeds: int | Iterable[int]) -> list[int]:
 def _publish(comparison: Comparison, folder: Path) -> None:
     write_tables(comparison, folder)
     if len(comparison.runs):
-        plots.save(plots.regret(comparison, ax=plots.paper_axes()), folder / "regret.png")
-        for measure in ("feasible_regret", "violation"):
+        for measure in ("regret", "feasible_regret", "violation"):
             if measure in comparison.curves:
                 drawn = plots.regret(comparison, ax=plots.paper_axes(), measure=measure)
                 plots.save(drawn, folder / f"{measure}.png")

@@ -204,7 +204,7 @@ def on_dask(parcel: bytes, bundles: Iterator[Bundle], client: Any) -> Reports:
     shared = _submit(client, bytes, parcel)
 
     def submit(bundle: Bundle) -> None:
-        future = _submit(client, _stretch, shared, bundle)
+        future = _submit(client, _play_to_checkpoints, shared, bundle)
         playing[future] = [task for task, _ in bundle]
         completed.add(future)
 
@@ -237,7 +237,7 @@ def _submit(client: Any, function: Callable[..., Any], *arguments: Any) -> Any:
         return client.submit(function, *arguments, pure=False)
 
 
-def _stretch(parcel: bytes, bundle: Bundle) -> list[Report]:
+def _play_to_checkpoints(parcel: bytes, bundle: Bundle) -> list[Report]:
     """Play until each run has a checkpoint or has ended, and return the latest of those."""
     latest: dict[Task, Report] = {}
     for report in play(pickle.loads(parcel), bundle):

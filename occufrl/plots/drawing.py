@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.sparse import csgraph
 
 from occufrl.environments.labels import plain
 from occufrl.errors import InputError
 from occufrl.models import layers as _layers
 from occufrl.models.layered import MDP, require_any_mdp
+from occufrl.models.walks import chain
 from occufrl.plots.figures import AS_TEXT
 
 MAX_EDGES = 200_000
@@ -130,10 +130,7 @@ def _add_arrows(ax: Any, curves: Any, colours: Any) -> None:
 
 def _distances(mdp: MDP) -> Any:
     """The fewest steps from a start to each state."""
-    pair = _layers.entry_rows(mdp.kernel)
-    used = mdp.reachable.ravel()[pair]
-    ends = pair[used] // mdp.n_actions, mdp.kernel.indices[used]
-    graph = sparse.csr_matrix((np.ones(used.sum()), ends), (mdp.n_states, mdp.n_states))
+    graph = chain(mdp, mdp.reachable.astype(float)) > 0
     starts = np.flatnonzero(mdp.layout.initial)
     steps = csgraph.dijkstra(graph, indices=starts, unweighted=True, min_only=True)
     return np.nan_to_num(steps, posinf=0).astype(int)
@@ -145,7 +142,7 @@ def _positions(mdp: MDP, shown: Any) -> tuple[list[Any], Any]:
     layer, height = layout.state_layers, np.zeros(layout.n_states)
     labels = tuple(layout.state_labels)
     rows = []
-    if mdp.layout.has_cycles:
+    if layout.has_cycles:
         layer = _distances(mdp)
         shown = shown[np.argsort(layer[shown], kind="stable")]
     alike = len(set(layout.layer_sizes)) == 1 and labels == labels[:size] * layout.horizon

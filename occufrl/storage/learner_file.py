@@ -21,11 +21,7 @@ from occufrl.models.factored import FactoredMDP
 from occufrl.models.features import Features
 from occufrl.models.layered import MDP
 from occufrl.models.layout import Layout
-from occufrl.regularizers import (
-    OnStates,
-    Tsallis,
-    as_regularizer,
-)
+from occufrl.regularizers import OnStates, Tsallis, as_regularizer
 from occufrl.regularizers.base import WeightedSum
 from occufrl.regularizers.builtin import NAMED
 from occufrl.solving import Budget

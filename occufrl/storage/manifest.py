@@ -12,6 +12,7 @@ Version 1 has the stamp, and:
 """
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,17 +69,15 @@ def read_manifest(path: Path) -> Manifest:
     file = path / FILE
     if not file.is_file():
         raise InputError(f"{path} holds no experiment: it has no {FILE}")
-    damaged = InputError(f"{file} is damaged or is not occufrl's; restore it or use another folder")
-    try:
+    with suppress(archive.Damaged, json.JSONDecodeError, UnicodeError, KeyError, TypeError):
         manifest: Manifest = json.loads(file.read_bytes())
         FORMAT.check(manifest, file)
         whole = set(manifest) >= _FIELDS and manifest["identity"] == identity_of(manifest)
-        whole = whole and ("tuning" not in manifest or _tuning_is_whole(manifest))
-    except (archive.Damaged, json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-        raise damaged from None
-    if not whole:
-        raise damaged
-    return manifest
+        if whole and "tuning" in manifest:
+            whole = manifest["tuning"]["digest"] == fingerprint(manifest["tuning"]["settings"])
+        if whole:
+            return manifest
+    raise InputError(f"{file} is damaged or is not occufrl's; restore it or use another folder")
 
 
 def with_tuning(manifest: Manifest, seeds: list[int], outcomes: list[Any]) -> Manifest:
@@ -88,10 +87,6 @@ def with_tuning(manifest: Manifest, seeds: list[int], outcomes: list[Any]) -> Ma
     return manifest | {
         "tuning": {"seeds": seeds, "settings": by_label, "digest": fingerprint(by_label)}
     }
-
-
-def _tuning_is_whole(manifest: Manifest) -> bool:
-    return bool(manifest["tuning"]["digest"] == fingerprint(manifest["tuning"]["settings"]))
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
