@@ -44,8 +44,7 @@ def read_labels(sheet: Sheet, *roles: str) -> tuple[list[Hashable], list[Integer
             elif not words and twin != label and _THOUSAND.fullmatch(str(label)):
                 problem = f"is {label!r}, which may be the id {twin!r}; write ids in plain digits"
             if problem:
-                row = int(np.argmax(codes == code))
-                sheet.refuse(row, f"the cell in column {sheet.titles[role]!r} {problem}")
+                sheet.refuse_cell(int(np.argmax(codes == code)), role, problem)
     meaning: dict[Hashable, Any] = {label: label if words else whole[label] for label in written}
     labels: list[Hashable] = written if words else sorted(set(meaning.values()))
     position = {label: k for k, label in enumerate(labels)}
@@ -63,6 +62,13 @@ def twins(labels: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
             bare = re.sub(r"^[#']*(0+(?=\d))?|\.$", "", text)
             if (twin := first.setdefault(_spelling(bare), k)) != k:
                 yield k, twin
+
+
+def odd_spelling(labels: Sequence[Hashable]) -> str | None:
+    """The first of the `twins`, for a message."""
+    for one, other in twins(labels):
+        return f"{labels[one]!r} and {labels[other]!r} are different labels"
+    return None
 
 
 class Finder:
@@ -127,7 +133,7 @@ def distinct_cells(sheet: Sheet, role: str) -> tuple[Integers, list[Hashable]]:
         column = pd.Series(cells, dtype=None if isinstance(cells, np.ndarray) else object)
         codes, found = column.factorize()
         for row in np.flatnonzero(codes < 0)[:1].tolist():
-            sheet.refuse(row, f"the cell in column {sheet.titles[role]!r} {EMPTY}")
+            sheet.refuse_cell(row, role, EMPTY)
     except TypeError as error:
         raise InputError(
             f"{sheet.name}: the column {sheet.titles[role]!r} must hold labels, such as numbers, "

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any
 
@@ -107,25 +107,22 @@ def load(
 
 def _read(name: str, read: Reader, given: dict[str, Any], options: dict[str, Any]) -> Environment:
     """Call the reader, provided that it takes the options of `load` and those of its own."""
-    parts = {part: given[part] for part in Ending._fields if part in given}
-    ending, accepted = Ending(**parts).checked(), inspect.signature(read).parameters
-    given = given | {part: getattr(ending, part) for part in parts}
+    parts = [part for part in Ending._fields if part in given]
+    ending = Ending(**{part: given.pop(part) for part in parts}).checked()
+    parameters = inspect.signature(read).parameters.values()
+    accepted = [one.name for one in parameters if one.kind is one.KEYWORD_ONLY]
     if "ending" in accepted:
-        given = {option: given[option] for option in given if option not in parts}
-        given["ending"] = ending
+        read = partial(read, ending=ending)
+        accepted = [*Ending._fields, *(option for option in accepted if option != "ending")]
+    else:
+        given = {part: getattr(ending, part) for part in parts} | given
     for option in (option for option in given if option not in accepted):
         flag = {"columns": "column", "costs": "limit"}.get(option, option)
         raise InputError(
             f"{name} {_INAPPLICABLE[option]}; leave out --{flag} ({option}= in Python)"
         )
-    keywords = [key for key, value in accepted.items() if value.kind is value.KEYWORD_ONLY]
-    if "ending" in accepted:
-        keywords = [
-            *Ending._fields,
-            *(key for key in keywords if key not in ("ending", "terminal")),
-        ]
     for option in options:
-        _inputs.one_of(f"option of {name}", option, keywords)
+        _inputs.one_of(f"option of {name}", option, accepted)
     return read(**given, **options)
 
 
@@ -174,9 +171,9 @@ def _reader(source: Any) -> tuple[str, Reader]:
         return "an rlberry environment", partial(_from_finite_mdp, source)
     if hasattr(source, "unwrapped"):
         return "a Gymnasium environment", partial(toy_text.from_gymnasium, source)
-    if objects.convention_of(source):
+    if convention := objects.convention_of(source):
         name = type(source).__name__
-        return name, partial(from_arrays, objects.attributes_of(source), name)
+        return name, partial(from_arrays, vars(source) | {"convention": convention}, name)
     raise InputError(
         f"cannot load a {type(source).__name__}; give a name, a path, a DataFrame, a networkx "
         "graph, a Gymnasium environment, or arrays as (transitions, rewards)"
@@ -197,7 +194,8 @@ def _nested_reader(data: Any, path: Path | None = None) -> tuple[str, Reader]:
         return "a Gymnasium table", partial(toy_text.from_p, data, *name)
     where = str(path or "the records")
     if isinstance(data, Mapping) and any(map(is_records, data.values())):
-        return where, partial(from_document, data, where, *name)
+        # A document takes the options of a table.
+        return where, update_wrapper(partial(from_document, data, where, *name), from_table)
     if is_records(data):
         return where, partial(from_table, records_cells(data, where), *name)
     if path and not (isinstance(data, Mapping) and data.keys() & objects.TRANSITIONS):

@@ -47,11 +47,10 @@ def read_start(start: Any, labels: Sequence[Hashable], name: str) -> Floats:
         sheet = sheet_of(raw, _COLUMNS.candidates(raw.where, raw.header), _COLUMNS.roles)
         named, [codes] = read_labels(sheet, "state")
         [probabilities] = sheet.numbers("probability")
+        sheet.refuse_negative(probabilities)
         for row, (code, probability) in enumerate(zip(codes, probabilities, strict=True)):
             if (position := states.find(named[code])) is None:
                 sheet.refuse(row, unknown(named[code]))
-            if probability < 0:
-                sheet.refuse(row, f"the probability is {probability:g}; it cannot be negative")
             initial[position] += probability
     elif hasattr(start, "items"):
         for label, probability in start.items():

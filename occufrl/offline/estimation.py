@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from occufrl import _inputs
-from occufrl._inputs import Floats, Integers, frozen
+from occufrl._inputs import Floats, frozen
 from occufrl.confidence import ConfidenceSet
 from occufrl.environments import Environment
 from occufrl.environments.endings import Ending
@@ -55,9 +55,9 @@ class Estimate(Environment):
         """A DataFrame of the state, action and visits of the pairs seen seldom or never."""
         import pandas as pd
 
-        layout, (moves, visits, *_) = self.mdp.layout, self._evidence
+        layout, visits = self.mdp.layout, self._evidence.visits
         met = visits.reshape(-1, layout.n_actions).sum(axis=1) > 0
-        met[moves.indices] = True
+        met[self._evidence.moves.indices] = True
         met[-1] &= not self._evidence.has_sink
         few = visits < _inputs.count("fewer_than", fewer_than)
         rare = np.flatnonzero(few & met.repeat(layout.n_actions))
@@ -137,12 +137,13 @@ def estimate(
     _inputs.check_size(1, len(steps.state_labels) * len(steps.action_labels))
     initial, starts = _start(steps, start)
     evidence = _evidence(steps, starts, reward_range, cost_ranges or {})
-    transitions, pairs = _transitions(steps, evidence)
+    transitions = _transitions(steps, evidence)
     spent = {
-        name: one.scaled(-1).means(evidence.visits)[pairs] for name, one in evidence.costs.items()
+        name: 0.0 - cost.scaled(-1).means(evidence.visits)[transitions.pair]
+        for name, cost in evidence.costs.items()
     }
     name = Path(log).name if isinstance(log, str | Path) else "log"
-    env = build(transitions, initial, ending, name, costs={k: 0.0 - v for k, v in spent.items()})
+    env = build(transitions, initial, ending, name, costs=spent)
     parts = {part.name: getattr(env, part.name) for part in fields(env)}
     found = Estimate(**parts, delta=delta, _evidence=evidence, _discount=ending.discount or 1.0)
     if not steps.marks_ends and steps.stops_early(None):
@@ -172,22 +173,21 @@ def _evidence(
 ) -> Evidence:
     has_sink, n_actions = bool(log.terminated.any()), len(log.action_labels)
     size = len(log.state_labels) + has_sink
-    pair = log.state.astype(np.int64) * n_actions + log.action
     following = np.where(log.terminated, size - 1, log.next_state)
     known = following != UNKNOWN
-    entries = np.ones(known.sum()), (pair[known], following[known])
+    entries = np.ones(known.sum()), (log.pair[known], following[known])
     if not isinstance(cost_ranges, Mapping):
         raise InputError("cost_ranges must be a mapping such as {'fuel': (0, 5)}")
     for name in cost_ranges:
         _inputs.one_of("cost column", name, log.costs)
 
     def amounts(role: str, values: Floats, stated: Any, option: str) -> Amounts:
-        totals = np.bincount(pair, values, size * n_actions).astype(float)
+        totals = np.bincount(log.pair, values, size * n_actions).astype(float)
         return Amounts(totals, *_range(log, role, values, stated, option))
 
     return Evidence(
         sparse.csr_array(entries, shape=(size * n_actions, size)),
-        np.bincount(pair, minlength=size * n_actions).astype(float),
+        np.bincount(log.pair, minlength=size * n_actions).astype(float),
         None if starts is None else np.pad(starts, (0, int(has_sink))),
         amounts("reward", log.reward, reward_range, "reward_range"),
         {
@@ -217,8 +217,8 @@ def _range(log: Log, role: str, values: Floats, stated: Any, option: str) -> tup
     return least, most
 
 
-def _transitions(log: Log, evidence: Evidence) -> tuple[Transitions, Integers]:
-    """The observed frequencies, and each entry's pair. A state that shows no move stays put."""
+def _transitions(log: Log, evidence: Evidence) -> Transitions:
+    """The observed frequencies. A state that shows no move stays put."""
     size, n_actions, moves = len(log.state_labels), len(log.action_labels), evidence.moves
     trials = moves.sum(axis=1)
     stuck = ~trials.reshape(-1, n_actions)[:size].any(axis=1)
@@ -227,7 +227,7 @@ def _transitions(log: Log, evidence: Evidence) -> tuple[Transitions, Integers]:
     loops = np.flatnonzero(staying)
     pair, following = np.r_[entry_rows(moves), loops], np.r_[moves.indices, loops // n_actions]
     ends = following == size
-    transitions = Transitions(
+    return Transitions(
         pair // n_actions,
         pair % n_actions,
         np.where(ends, pair // n_actions, following),
@@ -237,4 +237,3 @@ def _transitions(log: Log, evidence: Evidence) -> tuple[Transitions, Integers]:
         log.action_labels,
         ends=ends if evidence.has_sink else None,
     )
-    return transitions, pair

@@ -39,7 +39,7 @@ def warn_of_changes_with_time(log: Log, evidence: Evidence, horizon: int | None)
     """Whether a pair's mean over the whole log is implausible at one step of the episodes."""
     if log.step is None:
         return
-    pair = log.state.astype(np.int64) * len(log.action_labels) + log.action
+    pair = log.pair
     step = log.step - log.step.min()
     _, least, most = evidence.rewards
     shares = (log.reward - least) / (most - least or 1.0)

@@ -27,9 +27,10 @@ def riverswim(
     or `average`, the horizon is 20.
     """
     size = _inputs.count("states", states, least=2)
-    if not Ending(horizon, discount, goal, average).is_given:
-        horizon = 20
-    layers = 1 if horizon is None else _inputs.count("horizon", horizon)
+    ending = Ending(horizon, discount, goal, average).checked()
+    if not ending.is_given:
+        ending = Ending(horizon=20)
+    layers = ending.horizon or 1
     _inputs.check_size(layers, 2 * size * layers)
     state = np.repeat(np.arange(size), 4)
     action = np.tile([0, 1, 1, 1], size)
@@ -38,9 +39,7 @@ def riverswim(
     reward = 0.005 * ((state == 0) & (action == 0)) + 1.0 * ((state == size - 1) & (action == 1))
     labels = (range(size), ("left", "right"))
     transitions = Transitions(state, action, next_state, probability, reward, *labels)
-    return build(
-        transitions, np.eye(1, size)[0], Ending(horizon, discount, goal, average), "riverswim"
-    )
+    return build(transitions, np.eye(1, size)[0], ending, "riverswim")
 
 
 def deep_sea(

@@ -72,11 +72,6 @@ def convention_of(source: Any) -> str | None:
     return None
 
 
-def attributes_of(source: Any) -> dict[str, Any]:
-    """Such an object as a mapping for `from_arrays`."""
-    return {**vars(source), "convention": convention_of(source)}
-
-
 def is_finite_mdp(env: Any) -> bool:
     """Whether this is like rlberry's `FiniteMDP`."""
     return all(hasattr(env, attribute) for attribute in ("P", "R", "is_terminal"))
@@ -87,7 +82,7 @@ def finite_mdp(env: Any, name: str, start: Any) -> tuple[Transitions, Floats]:
     found = arrays.product_form(env.P, env.R)
     ends = np.array([bool(env.is_terminal(state)) for state in found.state_labels])[found.state]
     if hasattr(env, "reward_fn"):
-        steps = zip(*(column.tolist() for column in found[:3]), strict=True)
+        steps = np.column_stack([found.state, found.action, found.next_state]).tolist()
         rewards = [env.reward_fn(*step) for step in steps]
         found = found._replace(reward=_inputs.floats("the values of reward_fn", rewards))
     if start is None and hasattr(env, "initial_state_distribution"):

@@ -95,16 +95,17 @@ def _imported(env: Any, ending: Ending, start: Any) -> Environment:
 def is_p(source: Any) -> bool:
     """Whether this is nested as Gymnasium's P is, and is not arrays or records."""
     states = _items(source)
-    if states and {_kind(source), *(_kind(actions) for _, actions in states)} == {Mapping}:
+    keyed = isinstance(source, Mapping)
+    if keyed and states and all(isinstance(actions, Mapping) for _, actions in states):
         return True
-    if isinstance(source, Mapping) and source.keys() & {*objects.TRANSITIONS, *objects.REWARDS}:
+    if keyed and source.keys() & {*objects.TRANSITIONS, *objects.REWARDS}:
         return False
     for _, actions in states[::-1]:
         for _, outcomes in _items(actions):
             for _, entry in _items(outcomes)[:1]:
                 if isinstance(entry, list | tuple) and len(entry) in (3, 4):
                     # A pair of arrays may be nested lists too.
-                    rival = len(states) == 2 and Mapping not in map(_kind, (source, actions))
+                    rival = len(states) == 2 and not keyed and not isinstance(actions, Mapping)
                     typical = isinstance(entry, tuple) and isinstance(outcomes, list)
                     return not rival or typical or isinstance(plain(entry[-1]), bool)
     return False
@@ -169,7 +170,7 @@ def _keyed_by_state(env: Any, name: str) -> Any:
     if isinstance(env.P, Mapping) or not first:
         return env.P
     size = len(env.P)
-    reached = {entry[3] for entry in _entries(env.P, name) if not entry[5]}
+    reached = {following for *_, following, _, ends in _entries(env.P, name) if not ends}
     fitting = [k for k in (0, first) if reached <= set(range(k, k + size))]
     if len(fitting) != 1 and reached:
         raise InputError(
@@ -209,16 +210,16 @@ def _entries(table: Any, name: str) -> list[tuple[Any, ...]]:
     """(state, action, probability, next state, reward, terminated) for each outcome."""
     entries = []
     for state, actions in _items(table):
-        if _kind(actions) is None:
+        if not isinstance(actions, Mapping | list | tuple):
             raise InputError(f"{name}: {_FORM}, but P[{state!r}] is {actions!r:.60}")
         for action, outcomes in _items(actions):
-            for entry in outcomes if _kind(outcomes) is list else [outcomes]:
+            for entry in outcomes if isinstance(outcomes, list | tuple) else [outcomes]:
                 if not _is_outcome(entry):
                     raise InputError(
                         f"{name}: {_FORM}, but P[{state!r}][{action!r}] has {entry!r:.60}"
                     )
-                ends = len(entry) == 4 and bool(entry[3])
-                entries.append((state, action, entry[0], _label(entry[1]), entry[2], ends))
+                probability, following, reward, *ends = entry
+                entries.append((state, action, probability, _label(following), reward, any(ends)))
     if not entries:
         raise InputError(f"{name}: {_FORM}, but it has no entry")
     return entries
@@ -226,7 +227,7 @@ def _entries(table: Any, name: str) -> list[tuple[Any, ...]]:
 
 def _is_outcome(entry: Any) -> bool:
     return (
-        _kind(entry) is list
+        isinstance(entry, list | tuple)
         and len(entry) in (3, 4)
         and all(isinstance(plain(entry[k]), numbers.Real) for k in (0, 2))
         and _is_label(_label(entry[1]))
@@ -238,16 +239,10 @@ def _is_label(value: Any) -> bool:
     return all(map(_is_label, value)) if isinstance(value, tuple) else isinstance(value, Hashable)
 
 
-def _kind(value: Any) -> type | None:
-    return (
-        Mapping if isinstance(value, Mapping) else list if isinstance(value, list | tuple) else None
-    )
-
-
 def _items(level: Any) -> list[tuple[Any, Any]]:
     if isinstance(level, Mapping):
         return [(_label(key), value) for key, value in level.items()]
-    return list(enumerate(level)) if _kind(level) else []
+    return list(enumerate(level)) if isinstance(level, list | tuple) else []
 
 
 def _label(value: Any) -> Any:

@@ -229,10 +229,10 @@ def titled(header: Sequence[str], name: str) -> list[int]:
     ]
 
 
-def missing_columns(where: str, header: Sequence[str], roles: Sequence[str]) -> InputError:
-    """The error for a header that lacks these roles."""
+def missing_columns(where: str, header: Sequence[str], roles: Sequence[str]) -> str:
+    """What is wrong with a header that lacks these roles."""
     missing = "; and the column ".join(" or ".join(_NAMES[role][0].split()) for role in roles)
-    return InputError(f"{where}: the header is missing the column {missing}. {_has(header)}")
+    return f"{where}: the header is missing the column {missing}. {_has(header)}"
 
 
 def _has(header: Sequence[str]) -> str:

@@ -25,16 +25,14 @@ def from_document(
     *,
     ending: Ending,
     start: Any = None,
-    outcome: Any = None,
     columns: Any = None,
     rewards: Any = None,
-    costs: Any = None,
-    minimize: bool = False,
+    **options: Any,
 ) -> Environment:
     """The list that names the most columns has the transitions.
 
     The document may also state its discount, horizon, start and terminal states, the last by
-    their labels or as marks in a list of states.
+    their labels or as marks in a list of states. `options` go to `from_table`.
     """
     key = table_key(document, Columns().choosing(columns))
     terminal: list[Hashable] = []
@@ -59,18 +57,9 @@ def from_document(
         else:
             unused.append(title)
     warn_of_unused(where, "item", unused)
-    return from_table(
-        records_cells(document[key], where),
-        name,
-        ending=ending.with_stated(where, stated),
-        start=start,
-        outcome=outcome,
-        columns=columns,
-        rewards=rewards,
-        costs=costs,
-        minimize=minimize,
-        terminal=terminal,
-    )
+    cells = records_cells(document[key], where)
+    options |= {"start": start, "columns": columns, "rewards": rewards}
+    return from_table(cells, name, terminal, ending=ending.with_stated(where, stated), **options)
 
 
 def _marks(records: Any, where: str) -> tuple[list[Hashable], dict[Hashable, float] | None]:

@@ -1,13 +1,12 @@
 """Logs: tables with a row for each step that was taken."""
 
 from collections.abc import Hashable
-from itertools import islice
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from occufrl._inputs import Booleans, Floats, Integers
-from occufrl.environments.labels import MISSING, distinct_cells, plain, read_labels, twins
+from occufrl.environments.labels import MISSING, distinct_cells, odd_spelling, plain, read_labels
 from occufrl.environments.tables.cells import is_number_like, read_cells
 from occufrl.environments.tables.columns import (
     HOW_TO_CHOOSE,
@@ -46,13 +45,17 @@ class Log(NamedTuple):
     costs: dict[str, Floats]
 
     @property
+    def pair(self) -> Integers:
+        """x·A + a for each step."""
+        return self.state.astype(np.int64) * len(self.action_labels) + self.action
+
+    @property
     def marks_ends(self) -> bool:
         """Whether some column says why an episode stopped."""
         return any(flag in self.sheet.cells for flag in _FLAGS)
 
     def refuse(self, wrong: Booleans, role: str, rule: str) -> None:
-        for entry in np.flatnonzero(wrong)[:1]:
-            _refuse(self.sheet, int(self.rows[entry]), role, rule)
+        _refuse(self.sheet, self.rows[wrong], role, rule)
 
     def stops_early(self, horizon: int | None) -> bool:
         """Whether an episode is shorter than another, or than the horizon."""
@@ -84,12 +87,8 @@ def read_log(
     roles = [role for role in ("state", "next_state") if role in sheet.cells]
     states, (state, *following) = read_labels(sheet, *roles)
     actions, [action] = read_labels(sheet, "action")
-    for labels in (states, actions):
-        for one, other in islice(twins(labels), 1):
-            warn(
-                f"{sheet.name}: {labels[one]!r} and {labels[other]!r} are different labels; spell "
-                "them the same if they are one"
-            )
+    for spelling in filter(None, map(odd_spelling, (states, actions))):
+        warn(f"{sheet.name}: {spelling}; spell them the same if they are one")
     next_state = np.where(unsaid, UNKNOWN, following[0] if following else UNKNOWN)
     flags = {role: sheet.flags(role) for role in _FLAGS if role in sheet.cells}
     stops = np.any([np.zeros(len(state), dtype=bool), *flags.values()], axis=0)
@@ -99,8 +98,7 @@ def read_log(
     idle, stops = idle[rows], stops[rows]
     flags = {role: marks[rows] for role, marks in flags.items()}
     goes_on = np.zeros(len(rows), dtype=bool) if first is None else np.append(~first[1:], False)
-    for entry in np.flatnonzero(idle & goes_on)[:1]:
-        _refuse(sheet, int(rows[entry]), "action", "only an episode's last row may have none")
+    _refuse(sheet, rows[idle & goes_on], "action", "only an episode's last row may have none")
     closed = goes_on & np.roll(idle, -1)
     derived = closed & (next_state == UNKNOWN) if following else goes_on & (closed | ~stops)
     next_state = np.where(derived, np.roll(state, -1), next_state)
@@ -163,7 +161,7 @@ def _filled(sheet: Sheet, role: str) -> tuple[Sheet, Booleans]:
     if not empty.any():
         return sheet, empty
     if role == "action" and empty.all():
-        _refuse(sheet, 0, role, "it must not be empty")
+        _refuse(sheet, np.flatnonzero(empty), role, "it must not be empty")
     cells = list(sheet.cells[role])
     stand_in = (
         sheet.cells["state"] if role == "next_state" else [cells[int(empty.argmin())]] * len(cells)
@@ -181,10 +179,8 @@ def _episodes(
     has_next = "next_state" in sheet.cells
     if "episode" in sheet.cells:
         episode, found = distinct_cells(sheet, "episode")
-        if "" in found:
-            _refuse(
-                sheet, int(np.argmax(episode == found.index(""))), "episode", "it must not be empty"
-            )
+        unnamed = np.array([cell == "" for cell in found])[episode]
+        _refuse(sheet, rows[unnamed], "episode", "it must not be empty")
         rows = np.lexsort((rows if step is None else step, episode))
         first = np.append(True, np.diff(episode[rows]) != 0)
     elif step is not None:
@@ -199,8 +195,8 @@ def _episodes(
         return rows, first, _since(first, np.arange(len(rows)))
     step = step[rows]
     if not has_next:
-        for entry in np.flatnonzero(~first[1:] & (np.diff(step) != 1))[:1]:
-            _refuse(sheet, int(rows[entry + 1]), "step", "an episode's steps must be consecutive")
+        skipping = ~first[1:] & (np.diff(step) != 1)
+        _refuse(sheet, rows[1:][skipping], "step", "an episode's steps must be consecutive")
     if plain_title(sheet.titles["step"]) not in ("step", "layer"):  # a clock may start anywhere
         step = _since(first, step) if "episode" in sheet.cells else step - step.min()
     return rows, first, step
@@ -215,10 +211,8 @@ def _steps(sheet: Sheet) -> Integers | None:
     if "step" not in sheet.cells:
         return None
     [steps] = sheet.numbers("step")
-    for row in np.flatnonzero((steps != steps.round()) | (np.abs(steps) > 2**53))[:1]:
-        _refuse(
-            sheet, int(row), "step", "it must be a whole number, or give columns={'step': None}"
-        )
+    wrong = np.flatnonzero((steps != steps.round()) | (np.abs(steps) > 2**53))
+    _refuse(sheet, wrong, "step", "it must be a whole number, or give columns={'step': None}")
     return steps.astype(np.int64)
 
 
@@ -228,8 +222,8 @@ def _amounts(
     if len(rows) < len(sheet.places):
         sheet, rows = sheet.take(rows, ["reward", *map(cost_role, costs)]), np.arange(len(rows))
     numbers, spent = read_numbers(sheet, ["reward"], costs)
-    for row in np.flatnonzero(~np.isfinite(numbers["reward"]))[:1]:
-        _refuse(sheet, int(row), "reward", "what was logged must be finite")
+    infinite = np.flatnonzero(~np.isfinite(numbers["reward"]))
+    _refuse(sheet, infinite, "reward", "what was logged must be finite")
     rewards = as_rewards(sheet, numbers["reward"], columns)
     return rewards[rows], {name: amounts[rows] for name, amounts in spent.items()}
 
@@ -260,10 +254,9 @@ def _terminated(log: Log, flags: dict[str, Booleans], horizon: int | None) -> Bo
 
 def _could_go_on(log: Log, marks: Booleans, at_limit: Booleans) -> Booleans:
     """Whether the rest of the log shows that a step need not have been the last."""
-    pair = log.state.astype(np.int64) * len(log.action_labels) + log.action
-    move = pair * (len(log.state_labels) + 1) + log.next_state
+    move = log.pair * (len(log.state_labels) + 1) + log.next_state
     survives = ~np.isin(move, move[marks & ~at_limit]) & np.isin(log.next_state, log.state)
-    return np.where(log.next_state == UNKNOWN, np.isin(pair, pair[~marks]), survives)
+    return np.where(log.next_state == UNKNOWN, np.isin(log.pair, log.pair[~marks]), survives)
 
 
 def _without_bias(log: Log) -> Log:
@@ -272,17 +265,18 @@ def _without_bias(log: Log) -> Log:
     if log.step is None or not lost.any() or not log.terminated.any():
         return log
     hidden = np.isin(log.step, np.setdiff1d(log.step[lost], log.step[~lost & ~log.terminated]))
-    pair = log.state.astype(np.int64) * len(log.action_labels) + log.action
-    may_end = np.isin(pair, pair[log.terminated])
+    may_end = np.isin(log.pair, log.pair[log.terminated])
     if (others := int((lost & ~hidden & may_end).sum())) > 1:
         warn(
             f"{log.sheet.name}: {others:,} steps that did not terminate have no next state, so "
             "termination looks likelier than it is; give their next_state"
         )
-    dropped = hidden & log.terminated & np.isin(pair, pair[~log.terminated])
+    dropped = hidden & log.terminated & np.isin(log.pair, log.pair[~log.terminated])
     next_state = np.where(dropped, UNKNOWN, log.next_state)
     return log._replace(next_state=next_state, terminated=log.terminated & ~dropped)
 
 
-def _refuse(sheet: Sheet, row: int, role: str, rule: str) -> NoReturn:
-    sheet.refuse(row, f"the log's {role} is {plain(sheet.cells[role][row])!r}; {rule}")
+def _refuse(sheet: Sheet, rows: Integers, role: str, rule: str) -> None:
+    """Raise an `InputError` that names the first of these rows, if any."""
+    for row in rows[:1].tolist():
+        sheet.refuse(row, f"the log's {role} is {plain(sheet.cells[role][row])!r}; {rule}")

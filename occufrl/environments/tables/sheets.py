@@ -60,6 +60,13 @@ class Sheet:
     def refuse(self, row: int, problem: str) -> NoReturn:
         raise InputError(f"{self.name}, {self.place(row)}: {problem}")
 
+    def refuse_cell(self, row: int, role: str, problem: str) -> NoReturn:
+        self.refuse(row, f"the cell in column {self.titles[role]!r} {problem}")
+
+    def refuse_negative(self, probability: Floats) -> None:
+        for row in np.flatnonzero(probability < 0)[:1].tolist():
+            self.refuse(row, f"the probability is {probability[row]:g}; it cannot be negative")
+
     def with_column(self, role: str, title: str, cells: Any) -> Self:
         return replace(self, titles=self.titles | {role: title}, cells=self.cells | {role: cells})
 
@@ -83,11 +90,11 @@ class Sheet:
         flags = [meanings[text] for text in texts]
         if None in flags:
             row, verb = flags.index(None), "starts" if role == "start" else "ends"
-            self.refuse(
+            self.refuse_cell(
                 row,
-                f"the cell in column {self.titles[role]!r} is {self.cells[role][row]!r}; it must "
-                f"be true or false, or 1 or 0, to say whether the episode {verb}. If the column "
-                "means something else, rename it",
+                role,
+                f"is {cells[row]!r}; it must be true or false, or 1 or 0, to say whether the "
+                f"episode {verb}. If the column means something else, rename it",
             )
         return np.array(flags, dtype=bool)
 
@@ -123,7 +130,7 @@ class Sheet:
             try:
                 values[row] = self._number(cell, marks, is_amount=is_amount)
             except ValueError as problem:
-                self.refuse(row, f"the cell in column {self.titles[role]!r} {problem}")
+                self.refuse_cell(row, role, str(problem))
         return values
 
     def _number(self, cell: Any, marks: set[str], *, is_amount: bool) -> float:
@@ -225,11 +232,8 @@ def as_rewards(sheet: Sheet, values: Floats, columns: Columns) -> Floats:
         )
     rewards = 0.0 - values if is_cost else values
     for row in np.flatnonzero(rewards == np.inf)[:1].tolist():
-        sheet.refuse(
-            row,
-            f"the cell in column {title!r} is {values[row]:g}; it must be finite, or "
-            f"{-values[row]:g} for an unavailable action",
-        )
+        rule = f"it must be finite, or {-values[row]:g} for an unavailable action"
+        sheet.refuse_cell(row, "reward", f"is {values[row]:g}; {rule}")
     return rewards
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from occufrl._inputs import Integers
 from occufrl.environments.endings import Ending
 from occufrl.environments.environment import Environment
-from occufrl.environments.labels import Finder, read_labels, twins
+from occufrl.environments.labels import Finder, odd_spelling, read_labels, twins
 from occufrl.environments.stationary import Transitions, build, checked_start
 from occufrl.environments.tables.cells import Cells, read_cells
 from occufrl.environments.tables.columns import LOG_COLUMNS, Columns, cost_names, usual_role
@@ -25,6 +25,7 @@ _REQUIRED = ("state", "action", "next_state", "probability")
 def from_table(
     source: Any,
     name: str = "table",
+    terminal: Sequence[Hashable] = (),
     *,
     ending: Ending,
     start: Any = None,
@@ -33,7 +34,6 @@ def from_table(
     rewards: Any = None,
     costs: Any = None,
     minimize: bool = False,
-    terminal: Sequence[Hashable] = (),
 ) -> Environment:
     """`source` is what `read_cells` takes, and so is `rewards`.
 
@@ -45,8 +45,7 @@ def from_table(
     sheet, if_logged = _read_sheet(source, chosen.with_costs(names), has_rewards=rewards is None)
     numbers, spent = read_numbers(sheet, ("probability", "reward"), names)
     probability = numbers["probability"]
-    for row in np.flatnonzero(probability < 0)[:1].tolist():
-        sheet.refuse(row, f"the probability is {probability[row]:g}; it cannot be negative")
+    sheet.refuse_negative(probability)
     ends = np.zeros(len(probability), dtype=bool)
     if "terminated" in sheet.cells:
         ends = sheet.flags("terminated")
@@ -82,19 +81,15 @@ def from_table(
         place=lambda entry: sheet.place(int(rows[entry])),
     )
     initial = checked_start(transitions, start, ending, sheet.name)
-    spellings = [
-        f"{labels[one]!r} and {labels[other]!r} are different labels"
-        for labels in (actions, states)
-        for one, other in twins(labels)
-    ]
+    spelling = odd_spelling(actions) or odd_spelling(states)
     try:
         amounts = {column: values[rows] for column, values in spent.items()}
         env = build(transitions, initial, ending, name, costs=amounts)
     except InputError as error:
-        note = f". Note that {spellings[0]}" if spellings else ""
+        note = f". Note that {spelling}" if spelling else ""
         raise InputError(f"{error}{note}{if_logged}") from None
-    if spellings:
-        warn(f"{name}: {spellings[0]}; spell them the same if they are one")
+    if spelling:
+        warn(f"{name}: {spelling}; spell them the same if they are one")
     return env
 
 
@@ -103,14 +98,12 @@ def _read_sheet(source: Any, columns: Columns, *, has_rewards: bool) -> tuple[Sh
     required = [*_REQUIRED, "reward"] if has_rewards else _REQUIRED
     if not has_rewards and columns.chosen.get("reward") is not None:
         # That choice is of a column in the table of rewards.
-        columns = replace(
-            columns, chosen={r: c for r, c in columns.chosen.items() if r != "reward"}
-        )
+        others = {role: choice for role, choice in columns.chosen.items() if role != "reward"}
+        columns = replace(columns, chosen=others)
     raw = read_cells(source, columns)
     _refuse_log(raw, columns)
-    sheet = wide_sheet(raw, columns, required) or sheet_of(
-        raw, columns.candidates(raw.where, raw.header), required
-    )
+    found = columns.candidates(raw.where, raw.header)
+    sheet = wide_sheet(raw, columns, required) or sheet_of(raw, found, required)
     if not has_rewards and "reward" in sheet.cells:
         raise InputError(
             f"{sheet.name} has its own column {sheet.titles['reward']!r}; remove it, or leave out "
