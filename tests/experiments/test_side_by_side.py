@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import occufrl as oc
+from occufrl.experiments import playing
 from occufrl.learners import rollout
 from occufrl.solving import compiled_step
 from occufrl.storage.folder import Folder
@@ -12,17 +13,35 @@ ENV = oc.load("riverswim", horizon=8)
 
 
 @pytest.fixture
-def widths(monkeypatch):
+def faults(monkeypatch):
+    """What bundles have raised. A sweep then replays their runs one by one, and says nothing."""
+    raised, play = [], playing._play
+
+    def watched(*arguments):
+        try:
+            yield from play(*arguments)
+        except Exception as error:
+            raised.append(error)
+            raise
+
+    monkeypatch.setattr(playing, "_play", watched)
+    return raised
+
+
+@pytest.fixture
+def widths(monkeypatch, faults):
+    """How many runs shared each rollout. The test fails if a bundle had to be replayed."""
     seen, play = [], rollout._play
 
     def counted(jobs, width):
         played = play(jobs, width)
-        seen.append(len(jobs))  # afterwards, since a sweep plays a bundle that fails one by one
+        seen.append(len(jobs))
         return played
 
     monkeypatch.setattr(rollout, "_play", counted)
     with compiled_step.compiling_everything():
         yield seen
+    assert not faults
 
 
 def assert_as_alone(results, episodes, **options):
@@ -48,6 +67,13 @@ def test_self_tuning_runs_share_lanes_among_themselves(widths):
         learner = oc.make_learner(name, ENV.mdp, episodes=100)
         alone = oc.run(learner, ENV.mdp, ENV, episodes=100, seed=seed)
         np.testing.assert_array_equal(curve["regret"], alone.curve.regret)
+
+
+@pytest.mark.parametrize("adversary", ["source", "bernoulli", "drifting"])
+def test_no_bundle_is_replayed_in_a_later_block(adversary, widths):
+    learners = ["ftrl", "o-reps", "anytime-ftrl", "anytime-ftrl:transitions=unknown", "po"]
+    results = oc.compare(ENV, learners, adversary=adversary, seeds=4, episodes=600)
+    assert max(widths) > 1 and len(results.runs) == 20
 
 
 def test_jobs_share_out_the_lanes():
@@ -79,7 +105,8 @@ class FailsForOneSeed(oc.adversaries.Fixed):
         return super().block(episodes, rng)
 
 
-def test_a_run_that_fails_takes_no_other_with_it():
+def test_a_run_that_fails_takes_no_other_with_it(faults):
     with pytest.warns(UserWarning, match="seed 2, failed"):
         results = oc.compare(ENV, adversary=FailsForOneSeed(ENV.losses), seeds=5, episodes=50)
     assert results.runs["seed"].tolist() == [0, 1, 3, 4]
+    assert len(faults) == 2  # in the bundle, and again alone
