@@ -5,6 +5,7 @@ import warnings
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import occufrl as oc
@@ -47,23 +48,35 @@ LEARNERS = [
     for form in ["", ":transitions=unknown"][: 1 + ("transitions" in learner_options(name))]
 ]
 AXES = {
-    "model": list(MODELS),
+    "model": [*MODELS, "factored"],
     "adversary": adversary_names(),
     "feedback": list(FEEDBACK),
     "delay": [0, 2],
     "budgets": [False, True],
+    "features": [False, True],
 }
 
 
 @cache
 def environment(model):
+    if model == "factored":
+        return oc.load("low-rank", horizon=2, states=3, actions=2, dimension=2)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "table.csv")).write_text(TABLE)
         return oc.load(path, start="low", costs=["fuel"], **MODELS[model])
 
 
 def budgets_of(case):
-    return [oc.Budget(environment(case["model"]).costs["fuel"], LIMIT)] * case["budgets"]
+    env = environment(case["model"])
+    # A factored model has no cost column, so its second action costs 1.
+    cost = env.costs.get("fuel", np.resize([0.0, 1.0], env.mdp.layout.shape))
+    return [oc.Budget(cost, LIMIT)] * case["budgets"]
+
+
+def features_of(case):
+    """Fewer features than pairs, so that the estimate is not the tabular one."""
+    shape = environment(case["model"]).mdp.layout.shape
+    return np.random.default_rng(0).dirichlet([1, 1], shape)
 
 
 def spelt(learner, case):
@@ -81,6 +94,8 @@ def play(learner, case, episodes=EPISODES):
     name, options = oc.experiments.grid.parse_named(spelt(learner, case))
     if case["budgets"] and "constraints" in learner_options(name):
         options["constraints"] = budgets_of(case)
+    if case["features"]:
+        options["features"] = features_of(case)
     try:
         adversary = oc.adversaries.make_adversary(case["adversary"], env, episodes=episodes)
         made = oc.make_learner(name, env.mdp, episodes=episodes, **options)
@@ -102,6 +117,7 @@ PLAIN = {
     "feedback": "bandit",
     "delay": 0,
     "budgets": False,
+    "features": False,
 }
 
 

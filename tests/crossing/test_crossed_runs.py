@@ -22,6 +22,7 @@ from run_options import (
     TABLE,
     budgets_of,
     environment,
+    features_of,
     play,
     spelt,
     takes,
@@ -66,6 +67,32 @@ def with_each_option():
 CASES = with_each_option()
 
 
+def sweep_that_resumes(env, learners, folder, options):
+    """The first sweep leaves checkpoints in mid-run, and no finished run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Folder, "keep_run", lambda *_: None)
+        whole = oc.compare(env, learners, out=folder, checkpoint_seconds=0, **options)
+        assert len(list(folder.glob("checkpoints/*"))) == len(learners) and not whole.failures
+        pd.testing.assert_frame_equal(
+            oc.compare(env, learners, out=folder, **options).curves, whole.curves
+        )
+    return whole
+
+
+@pytest.mark.parametrize(
+    ("model", "features"), [("factored", False), ("layered", True), ("bandit", True)]
+)
+def test_sweeps_resume_with_factors_and_features(model, features, tmp_path, monkeypatch):
+    case = PLAIN | {"model": model, "features": features}
+    working = [one for one in LEARNERS if works(one, case)]
+    assert "ftrl" in working
+    options = {"episodes": EPISODES, "seeds": 1}
+    options |= {"features": features_of(case)} if features else {}
+    monkeypatch.setattr(draws, "_BLOCK_EPISODES", 4)
+    monkeypatch.setattr(oc.plots, "save", lambda *_: None)
+    sweep_that_resumes(environment(model), working, tmp_path, options)
+
+
 @pytest.mark.parametrize("case", CASES, ids=label)
 def test_sweeps_resume_and_agree_with_the_command_and_the_plots(case, tmp_path, monkeypatch):
     # Each learner meets each kind of model. The further cases share the learners out.
@@ -82,16 +109,9 @@ def test_sweeps_resume_and_agree_with_the_command_and_the_plots(case, tmp_path, 
             oc.compare(env, learner, out=folder, **options)
     assert working and not folder.exists()
 
-    # The first sweep leaves checkpoints in mid-run, and no finished run.
     monkeypatch.setattr(draws, "_BLOCK_EPISODES", 4)
     monkeypatch.setattr(oc.plots, "save", lambda *_: None)  # the slowest part, and tested apart
-    with monkeypatch.context() as patch:
-        patch.setattr(Folder, "keep_run", lambda *_: None)
-        whole = oc.compare(env, working, out=folder, checkpoint_seconds=0, **options)
-        assert len(list(folder.glob("checkpoints/*"))) == len(working) and not whole.failures
-        pd.testing.assert_frame_equal(
-            oc.compare(env, working, out=folder, **options).curves, whole.curves
-        )
+    whole = sweep_that_resumes(env, working, folder, options)
 
     (tmp_path / "table.csv").write_text(TABLE)
     flags = [f"--{k}" if v is True else f"--{k}={v}" for k, v in MODELS[case["model"]].items()]

@@ -10,7 +10,7 @@ import numpy as np
 
 import occufrl as oc
 from domains import DOMAINS, polytope_of
-from run_options import AXES, LEARNERS, takes
+from run_options import AXES, LEARNERS, MODELS, takes
 from step_options import REGULARIZERS
 
 PAGE = Path(__file__).parents[2] / "docs" / "models.md"
@@ -92,9 +92,8 @@ def table_of_steps():
 def table_of_learners():
     groups = defaultdict(list)
     for learner in LEARNERS:
-        models, feedback = (
-            [o for o in AXES[k] if takes(learner, k, o)] for k in ("model", "feedback")
-        )
+        models = [one for one in MODELS if takes(learner, "model", one)]
+        feedback = [one for one in AXES["feedback"] if takes(learner, "feedback", one)]
         delay = "yes" if takes(learner, "delay", 2) else "–"
         name, _, unknown = learner.partition(":")
         groups[", ".join(models), ", ".join(feedback), delay].append(
