@@ -29,6 +29,11 @@ def graph_of_states(layout: Layout) -> nx.MultiDiGraph:
     for state, label in enumerate(layout.state_labels):
         layer = int(layout.state_layers[state])
         node = (layer, label) if by_layer else label
+        if node in graph:
+            raise InputError(
+                f"two states of layer {layer} have the label {label!r}; the states become nodes, "
+                "so the labels within a layer must differ"
+            )
         graph.add_node(node, layer=layer)
         if by_layer:
             graph.nodes[node]["state"] = label

@@ -159,3 +159,22 @@ def test_rewards_are_never_dropped_silently():
 def test_a_wrong_graph_file_is_refused(tmp_path, name, text, message):
     with pytest.raises(oc.InputError, match=message):
         oc.load(written(tmp_path, text, name))
+
+
+def test_a_graph_without_edges_is_refused():
+    graph = nx.empty_graph(2, create_using=nx.DiGraph)
+    with pytest.raises(oc.InputError, match="has no edge"):
+        oc.load(graph, discount=0.9, start=0)
+
+
+def test_a_version_that_is_no_number_is_refused():
+    graph = oc.load("riverswim", discount=0.9).to_networkx()
+    graph.graph["occufrl_version"] = "3"
+    with pytest.raises(oc.InputError, match="format version must be a finite number"):
+        oc.load(graph)
+
+
+def test_states_of_one_layer_with_one_label_do_not_become_one_node():
+    mdp = oc.LayeredMDP.from_layers([np.eye(2)[None]], state_labels=["start", "twin", "twin"])
+    with pytest.raises(oc.InputError, match="two states of layer 1 have the label 'twin'"):
+        mdp.to_networkx()

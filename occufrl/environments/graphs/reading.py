@@ -47,7 +47,8 @@ def from_graph(
         )
     kind, horizon, saved = _kind(graph), ending.horizon, "reward_span" in graph.graph
     asked = weighted or ending._replace(horizon=None).is_given
-    if saved and graph.graph.get("occufrl_version", 1) >= CYCLIC_VERSION:
+    version = graph.graph.get("occufrl_version", 1)
+    if saved and _inputs.number("the format version", version) >= CYCLIC_VERSION:
         if ending.is_given or start is not None:
             raise InputError(
                 f"{name} is a saved model; leave out --horizon, --discount, --goal, --average and "
@@ -72,6 +73,8 @@ def from_graph(
     if start is None:
         start = nx.get_node_attributes(graph, "initial") or None
     ending.require(name if weighted else f"{name} has a cycle, and", has_start=start is not None)
+    if not graph.number_of_edges():
+        raise InputError(f"{name} has no edge; give it some, with an 'action' and a 'probability'")
     transitions = _transitions(list(_edges(graph, kind)), kind, list(graph))
     initial = checked_start(transitions, start, ending, name)
     return build(transitions, initial, ending, name, has_dead_ends=weighted)
