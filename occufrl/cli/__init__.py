@@ -22,9 +22,9 @@ app.command("compile")(compile_kernels)
 
 
 def main() -> None:
-    """Bad input exits with 2, and a failed solve or check with 1."""
+    """Bad input exits with 2, and a failed solve, a failed check or a lost scheduler with 1."""
     try:
         app(prog_name="occufrl")
     except (InputError, SolverError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, SolverError) else 2)
+        sys.exit(1 if isinstance(error, SolverError | ConnectionError) else 2)

@@ -129,7 +129,7 @@ def compare(
     env = request.open(limits)
     if limits:
         options["constraints"] = budgets_of(env, limits)
-    # Dask logs a traceback for a lost scheduler, which is reported below in one line.
+    # Dask logs a traceback for a lost scheduler, which `main` reports in one line.
     logging.getLogger("distributed.client").disabled = True
     try:
         with warnings.catch_warnings():
@@ -155,9 +155,6 @@ def compare(
         notes = getattr(interrupt, "__notes__", [])
         print("\nInterrupted.", *notes, "Run the same command again to resume.", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
-    except ConnectionError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(1) from None
 
     folder = results.folder
     assert folder is not None

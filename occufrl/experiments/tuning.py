@@ -199,7 +199,11 @@ def choose(
     waiting = {search: next(plan, None) for search, plan in plans.items()}
     while due := {search: wanted for search, wanted in waiting.items() if wanted}:
         _, episodes, seed = next(iter(due.values()))
-        due = {k: one for k, one in due.items() if (one.episodes, one.seed) == (episodes, seed)}
+        due = {
+            search: wanted
+            for search, wanted in due.items()
+            if (wanted.episodes, wanted.seed) == (episodes, seed)
+        }
         trials = [one.trial(c) for one, wanted in due.items() for c in one.unplayed(wanted)]
         results = play(trials, episodes, [seed]) if trials else None
         for search, wanted in due.items():

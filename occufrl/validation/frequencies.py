@@ -142,7 +142,8 @@ def validate(
     With average reward, `episodes` is the expected number of steps of a long walk.
     """
     require_any_mdp(mdp)
-    layout, policy = mdp.layout, mdp.uniform_policy if policy is None else policy
+    layout = mdp.layout
+    policy = mdp.uniform_policy if policy is None else policy
     claim = mdp.occupancy(policy) if occupancy is None else layout.as_table(occupancy, "occupancy")
     _inputs.fraction("false_alarm", false_alarm)
     if not layout.has_cycles:
