@@ -11,12 +11,10 @@ import typer
 
 import occufrl as oc
 from occufrl import _inputs, plots
-from occufrl._files import checked_suffix
 from occufrl.cli.source import Limit, Request, budgets_of, describe, read_limits, with_source
 from occufrl.experiments.grid import parse_named, parse_option
 from occufrl.experiments.results import as_quantiles, summary_text
 from occufrl.learners import learner_names, learner_options
-from occufrl.plots.figures import PLOT_SUFFIXES
 
 _INTERRUPTED = 130
 
@@ -121,7 +119,7 @@ def compare(
     if quantiles:
         as_quantiles(quantiles)
     for file in plot or []:
-        checked_suffix(file, PLOT_SUFFIXES)
+        plots.format_of(file)
         in_out = out is not None and file.parent.resolve() == Path(out).resolve()
         if file.is_dir() or not (in_out or os.access(f"{file.parent}/", os.W_OK)):
             raise oc.InputError(f"cannot write {file}: give a file in an existing, writable folder")

@@ -19,7 +19,6 @@ from occufrl.learners import Learner, learner_options, make_learner
 from occufrl.models.features import Features
 from occufrl.models.layered import MDP
 from occufrl.regularizers import Regularizer, Tsallis, as_regularizer
-from occufrl.regularizers.builtin import NAMED
 from occufrl.storage.fingerprint import fingerprint
 
 Maker = str | Callable[..., Learner]
@@ -240,8 +239,9 @@ def _normal(option: str, value: Any) -> Any:
 def spelling(value: Any) -> str:
     """A value as the command line spells it, or else a short name for it."""
     if isinstance(value, Regularizer):
-        for name, named in NAMED.items():
-            if value == named:
+        # Labels are stored, so a regularizer that gains a name must keep its `repr` here.
+        for name in ("shannon", "tsallis", "log-barrier", "euclidean"):
+            if value == as_regularizer(name):
                 return name
         return f"tsallis:{value.alpha:g}" if type(value) is Tsallis else repr(value)
     if isinstance(value, Features):

@@ -120,7 +120,7 @@ def regret_by_eta(
     A tuned result also shows the best trial at each η: solid dots for the trials that ran to the
     end, and hollow ones for the short trials, whose regret is that of fewer episodes.
     """
-    families = _rate_families(_checked(results), confidence)
+    families = rate_families(_checked(results), confidence)
     trials = list(_trials(results))
     if not families and not trials:
         raise InputError("no learner here has a constant eta; compare with eta=[...] or tune=True")
@@ -149,7 +149,7 @@ def regret_by_eta(
     return finish(ax, results.title, entries, np.vstack(shown), note, legend)
 
 
-def _rate_families(results: Results, confidence: float = 0.95) -> dict[str, Any]:
+def rate_families(results: Results, confidence: float = 0.95) -> dict[str, Any]:
     """The summary's rows that have a constant η, in order of η, by their label without it."""
     family_of = {setting["label"]: setting["family"] for setting in results.experiment["settings"]}
     rows = results.summary(confidence=confidence).dropna(subset="eta")
@@ -158,7 +158,7 @@ def _rate_families(results: Results, confidence: float = 0.95) -> dict[str, Any]
 
 def varies_eta(results: Results) -> bool:
     """Whether `regret_by_eta` would draw a line, and not only single points."""
-    return any(len(rows) > 1 for rows in _rate_families(results).values()) or any(_trials(results))
+    return any(len(rows) > 1 for rows in rate_families(results).values()) or any(_trials(results))
 
 
 def _trials(results: Results) -> Iterator[tuple[str, int, Any]]:

@@ -137,13 +137,16 @@ def save(ax: "Axes", path: str | os.PathLike[str], *, dpi: float = 200) -> None:
     """Write the figure that holds the Axes as PNG, SVG or PDF, by the path's suffix."""
     import matplotlib
 
-    checked_suffix(path, PLOT_SUFFIXES)
-    figure = _figure(ax)
+    kind, figure = format_of(path), _figure(ax)
     # A layout engine has fitted everything, so the figure keeps the size that it was given.
     crop = None if figure.get_layout_engine() else "tight"
     # Journals refuse matplotlib's default Type 3 fonts.
     with replacing(path) as temporary, matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(temporary, dpi=dpi, bbox_inches=crop)
+        figure.savefig(temporary, format=kind, dpi=dpi, bbox_inches=crop)
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    return checked_suffix(path, PLOT_SUFFIXES).removeprefix(".")
 
 
 def _figure(ax: "Axes") -> "Figure":

@@ -12,6 +12,7 @@ from filelock import FileLock
 from scipy import stats
 
 import occufrl as oc
+from occufrl.experiments.grid import spelling
 from occufrl.storage.fingerprint import fingerprint
 
 ENV = oc.load("random", horizon=3, states=2, actions=2)
@@ -229,3 +230,11 @@ def test_files_of_version_1_still_open(tmp_path):
     (folder / "experiment.json").write_text(json.dumps(manifest | {"version": 2}))
     with pytest.raises(oc.InputError, match="upgrade"):
         oc.load_comparison(folder)
+
+
+def test_a_regularizer_keeps_the_spelling_under_which_folders_store_it():
+    assert [spelling(one) for one in (oc.Shannon(), oc.Tsallis(0.3), oc.CausalEntropy())] == [
+        "shannon",
+        "tsallis:0.3",
+        "CausalEntropy()",
+    ]

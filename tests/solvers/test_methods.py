@@ -136,3 +136,18 @@ def test_dual_newton_starts_afresh_where_a_warm_start_runs_away(kind):
         step = partial(oc.solve, polytope, losses, on="triples", solver="newton")
         warm = step(eta=1, warm_start=step(eta=100))
         np.testing.assert_allclose(warm.log_occupancy, step(eta=1).log_occupancy, atol=1e-8)
+
+
+def test_an_unfinished_answer_on_pairs_stands_if_the_certificate_accepts_it():
+    """At this η rounding can keep the stages from their own accuracy. The set holds one kernel."""
+    methods = set()
+    for seed in (3, 44, 69, 71, 151, 159, 178):
+        rng = np.random.default_rng(seed)
+        kernel = rng.dirichlet(np.full(4, 0.1), (4, 3))
+        mdp = oc.LayeredMDP.from_stationary(kernel, horizon=5, initial=np.eye(4)[0])
+        losses = rng.random(mdp.layout.shape).round()
+        step = oc.solve(around(mdp, dense_layers(mdp), "l1", 0, rng).polytope, losses, eta=1e9)
+        known = oc.solve(oc.OccupancyPolytope(mdp), losses, eta=1e9)
+        np.testing.assert_allclose(step.occupancy, known.occupancy, atol=1e-5)
+        methods.add(step.method)
+    assert "unfinished proximal point" in methods
