@@ -150,8 +150,7 @@ class ConfidenceSet:
         With `kind="beta"` it is enough that they have grown by half.
         """
         episode = episode.checked(self.layout)
-        if len(episode.states):
-            episode._entries_in(self.layout, self._support)
+        episode._check_transitions(self.layout, self._support)
         following = self._counted(episode.states[None], episode.actions[None])
         if following._until_rebuild.min() <= 0:
             following._rebuild(following._counts, self.epoch + 1)

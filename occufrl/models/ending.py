@@ -6,8 +6,8 @@ from scipy.sparse import csgraph
 
 from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.models.layers import entry_rows
-from occufrl.models.network import _indices
-from occufrl.passes.forms import Network, read_only_network
+from occufrl.models.network import network_of
+from occufrl.passes.forms import Network
 
 
 def usable_pairs(
@@ -57,17 +57,8 @@ def cyclic_network(
         kept = spread(kernel, usable, initial > 0) & usable.any(axis=1)
     pairs = np.flatnonzero(usable & kept[:, None])
     leaving = kernel[pairs][:, kept] * discount
-    entering = leaving.tocsc()
     owner = (np.cumsum(kept) - 1)[pairs // usable.shape[1]]
-    first_pair = np.searchsorted(owner, np.arange(kept.sum() + 1))
-    return read_only_network(
-        *map(_indices, (np.array([0, kept.sum()]), first_pair, owner)),
-        initial[kept],
-        *(_indices(leaving.indptr), _indices(leaving.indices), leaving.data),
-        *(_indices(entering.indptr), _indices(entering.indices), entering.data),
-        np.zeros(1, dtype=bool),
-        pairs,
-    )
+    return network_of(leaving, np.array([0, kept.sum()]), owner, initial[kept], pairs)
 
 
 def _avoiding(kernel: sparse.csr_array, allowed: Booleans, dead: Booleans) -> Booleans:

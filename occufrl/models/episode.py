@@ -122,8 +122,7 @@ class Episode:
             policy = frozen(layout.as_policy(self.policy, "the episode's policy"))
             episode._with(policy=policy)._require_from(layout, policy, "the policy that it carries")
         if kernel is not None:
-            if steps:
-                episode._entries_in(layout, kernel)
+            episode._check_transitions(layout, kernel)
             if layout.has_cycles and not layout.average:
                 episode._check_end(layout, kernel)
         return episode
@@ -184,22 +183,23 @@ class Episode:
             raise InputError("the episode's costs must be finite")
         return costs
 
-    def _entries_in(self, layout: Layout, kernel: sparse.csr_array | RepeatedKernel) -> Integers:
-        """Where a checked episode's transitions are among the kernel's stored entries."""
+    def _check_transitions(self, layout: Layout, kernel: sparse.csr_array | RepeatedKernel) -> None:
+        """Refuse a checked episode that makes a move which the kernel does not store."""
         states = self.states
+        if len(states) < 2:
+            return
         if isinstance(kernel, RepeatedKernel):
             kernel, states = kernel.block, states % layout.layer_sizes[0]
-        entries: Integers = passes.find_transitions(
+        entries = passes.find_transitions(
             kernel.indptr, kernel.indices, layout.n_actions, states, self.actions
         )
-        if len(entries) and entries.min() < 0:
+        if entries.min() < 0:
             h = int(entries.argmin())
             raise InputError(
                 f"the model cannot produce this episode: "
                 f"{layout.describe(self.states[h], self.actions[h])} never leads to "
                 f"{layout.describe(self.states[h + 1])}"
             )
-        return entries
 
 
 def loss_table(layout: Layout, values: ArrayLike, name: str) -> Floats:

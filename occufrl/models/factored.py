@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occufrl import _html, _inputs
+from occufrl import _inputs
 from occufrl._inputs import Floats, frozen
 from occufrl.errors import InputError
+from occufrl.models.base import Model
 from occufrl.models.features import Features, row_in
 from occufrl.models.layered import LayeredMDP
 from occufrl.models.layout import Layout
@@ -38,7 +39,7 @@ class _Factors(Layout):
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class FactoredMDP:
+class FactoredMDP(Model):
     """P(x′|x,a) = Σ_z φ_z(x,a)·μ_z(x′) and ℓ(x,a) = Σ_z φ_z(x,a)·θ_z, over the factors z.
 
     Each φ(x,a) and each μ_z is a distribution. Losses are given by θ, as an array (horizon,
@@ -67,20 +68,9 @@ class FactoredMDP:
             f"n_actions={self.layout.n_actions}, dimension={self.features.dimension})"
         )
 
-    def _repr_html_(self) -> str:
-        return _html.facts("FactoredMDP", self._facts())
-
     def _facts(self) -> dict[str, Any]:
         sizes = {"states": self.layout.n_states, "actions": self.layout.n_actions}
         return {"horizon": self.horizon, **sizes, "dimension": self.features.dimension}
-
-    def _ending(self) -> str:
-        return f"horizon {self.horizon}"
-
-    @property
-    def horizon(self) -> int:
-        """The number of layers, H."""
-        return self.layout.horizon
 
     @cached_property
     def features(self) -> Features:

@@ -11,18 +11,20 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from occufrl import _html, _inputs, passes
-from occufrl._inputs import Booleans, Floats, frozen
+from occufrl._inputs import Floats, cached
 from occufrl.errors import InputError
 from occufrl.models import layers as _layers
+from occufrl.models.base import TabularModel
 from occufrl.models.layout import Layout
 from occufrl.models.network import build_network, fold_network
 from occufrl.models.repetition import RepeatedKernel, first_block
 from occufrl.models.stationary import NEEDS_HORIZON, StationaryMDP
+from occufrl.models.stationary_inputs import as_matrix
 from occufrl.passes.forms import Network
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class LayeredMDP:
+class LayeredMDP(TabularModel):
     """A finite-horizon MDP whose transitions lead from each layer to the next.
 
     `kernel` is a sparse (n_states · n_actions, n_states) matrix with P(·|x,a) in row
@@ -82,15 +84,9 @@ class LayeredMDP:
     ) -> Self:
         """Unroll a kernel, dense (S, A, S) or sparse (S · A, S). State s of layer h is h·S + s."""
         horizon = _inputs.count("horizon", horizon)
-        [layer] = _layers.as_layers("transitions", [transitions])
-        size = max(1, layer.shape[-1])
-        n_actions = layer.shape[1] if layer.ndim == 3 else layer.shape[0] // size
-        if layer.shape not in ((size, n_actions, size), (size * n_actions, size)):
-            raise InputError(
-                f"transitions must be dense (S, A, S) or sparse (S * A, S), not {layer.shape}"
-            )
-        entries = layer.nnz if sparse.issparse(layer) else int(np.count_nonzero(layer))
-        _inputs.check_size(horizon, horizon * size * n_actions, entries)
+        layer = as_matrix(transitions)
+        size, n_actions = layer.shape[1], layer.shape[0] // layer.shape[1]
+        _inputs.check_size(horizon, horizon * size * n_actions, layer.nnz)
         one = Layout(
             [size],
             n_actions,
@@ -136,9 +132,6 @@ class LayeredMDP:
 
         return to_networkx(self)
 
-    def _repr_html_(self) -> str:
-        return _html.facts("LayeredMDP", self._facts())
-
     def _facts(self) -> dict[str, Any]:
         layout = self.layout
         return {
@@ -150,10 +143,6 @@ class LayeredMDP:
             "transitions": self._kernel.nnz,
         }
 
-    def _ending(self) -> str:
-        """What ends an episode, in words."""
-        return f"horizon {self.horizon}"
-
     def __repr__(self) -> str:
         return (
             f"LayeredMDP(horizon={self.horizon}, n_states={self.n_states}, "
@@ -161,19 +150,9 @@ class LayeredMDP:
         )
 
     @property
-    def n_states(self) -> int:
-        """The number of states over all layers."""
-        return self.layout.n_states
-
-    @property
-    def n_actions(self) -> int:
-        """The number of actions, available or not."""
-        return self.layout.n_actions
-
-    @property
-    def horizon(self) -> int:
-        """The number of layers, H."""
-        return self.layout.horizon
+    def _usual_length(self) -> float:
+        """The H of a default learning rate."""
+        return self.horizon
 
     @property
     def transitions(self) -> list[Any]:
@@ -191,7 +170,7 @@ class LayeredMDP:
         stored = self._kernel
         return stored.unrolled() if isinstance(stored, RepeatedKernel) else stored
 
-    @cached_property
+    @cached
     def _folded(self) -> Network:
         """`network`, with transitions that repeat stored once."""
         stored = self._kernel
@@ -202,13 +181,6 @@ class LayeredMDP:
     def network(self) -> Network:
         """The reachable part of the model, as solvers see it."""
         return build_network(self.layout, self.kernel)
-
-    @cached_property
-    def reachable(self) -> Booleans:
-        """Which pairs some policy visits."""
-        table = np.zeros(self.layout.shape, dtype=bool)
-        table.put(self._folded.pairs, True)
-        return frozen(table)
 
     def occupancy(self, policy: ArrayLike) -> Floats:
         """q(x,a), the probability that an episode of the policy visits (x,a)."""

@@ -64,7 +64,7 @@ def infer_sizes(
 
 
 def join(name: str, layers: Any, layout: Layout, *, clip: bool = False) -> sparse.csr_array:
-    """One new matrix, without zeros, repeated entries or the rows of unavailable actions.
+    """One new matrix, without zeros, repeated entries, or rows of unavailable actions and goals.
 
     `layers` is a list of per-layer arrays, or a sparse matrix that is already joined; a layout
     with cycles has one array. With `clip`, negative entries become 0 and are not refused.
@@ -87,7 +87,8 @@ def join(name: str, layers: Any, layout: Layout, *, clip: bool = False) -> spars
         refuse_entries(skips & (matrix.data != 0), matrix, layout, name, "it skips a layer")
     else:
         matrix = _stack(name, as_layers(name, layers), layout, shape)
-    matrix.data[per_entry(matrix, ~layout.available.ravel())] = 0
+    idle = ~layout.available | layout.at_goal[:, None]
+    matrix.data[per_entry(matrix, idle.ravel())] = 0
     if clip:
         matrix.data[matrix.data < 0] = 0
     rule = "it must be finite and not negative"

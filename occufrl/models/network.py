@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from occufrl import passes
-from occufrl._inputs import Integers, frozen
+from occufrl._inputs import Floats, Integers, frozen
 from occufrl.models.layout import Layout
 from occufrl.models.repetition import RepeatedKernel
 from occufrl.passes.forms import Network, read_only_network
@@ -26,9 +26,15 @@ def build_network(layout: Layout, kernel: sparse.csr_array) -> Network:
     rows = kernel[pairs]
     parts = (rows.data, states_before[rows.indices], rows.indptr)
     leaving = sparse.csr_array(parts, shape=(len(pairs), layers[-1]))
-    entering = leaving.tocsc()
-
     owner = states_before[pairs // layout.n_actions]
+    return network_of(leaving, layers, owner, layout.initial[layout.initial > 0], pairs)
+
+
+def network_of(
+    leaving: sparse.csr_array, layers: Integers, owner: Integers, initial: Floats, pairs: Integers
+) -> Network:
+    """The network with this (n_pairs, n_states) kernel. The other arguments are its fields."""
+    entering = leaving.tocsc()
     first_pair = np.searchsorted(owner, np.arange(layers[-1] + 1))
     layer_pairs = np.diff(first_pair[layers])[:-1]
     layer_transitions = np.diff(leaving.indptr[first_pair[layers]])[:-1]
@@ -37,7 +43,7 @@ def build_network(layout: Layout, kernel: sparse.csr_array) -> Network:
         _indices(layers),
         _indices(first_pair),
         _indices(owner),
-        layout.initial[layout.initial > 0],
+        initial,
         _indices(leaving.indptr),
         _indices(leaving.indices),
         leaving.data,

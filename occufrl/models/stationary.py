@@ -14,7 +14,9 @@ from occufrl._inputs import Booleans, Floats, frozen
 from occufrl.errors import InputError
 from occufrl.models import average as endless
 from occufrl.models import ending
+from occufrl.models import layers as _layers
 from occufrl.models import stationary_inputs as reading
+from occufrl.models.base import TabularModel
 from occufrl.models.chains import Chains, plan_everywhere
 from occufrl.models.layout import Layout
 from occufrl.models.recurrence import EndlessChains
@@ -46,7 +48,7 @@ class StationaryLayout(Layout):
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class StationaryMDP:
+class StationaryMDP(TabularModel):
     """An MDP whose episodes end at a goal, or with probability 1 − `discount` after each step.
 
     With `average=True` the walk never ends: q is its stationary distribution, and losses count
@@ -64,6 +66,7 @@ class StationaryMDP:
     network: Network
     _max_length: float | None
     _dense: bool
+    _usable: Booleans  # the pairs that keep the goal within reach
 
     def __init__(
         self,
@@ -91,16 +94,15 @@ class StationaryMDP:
             action_labels=action_labels,
         )
         at_goal = frozen(reading.read_goal(goal, layout))
+        vars(layout).update(at_goal=at_goal)
         vars(self).update(
-            kernel=reading.stochastic(kernel, layout, at_goal),
+            kernel=_layers.stochastic("transitions", kernel, layout),
             discount=reading.read_discount(discount, at_goal, average=average),
             at_goal=at_goal,
             _max_length=None if max_length is None else _inputs.positive("max_length", max_length),
             _dense=not sparse.issparse(transitions),
         )
-        vars(layout).update(discount=self.discount, at_goal=at_goal)
-        if average:
-            vars(layout).update(average=True)
+        vars(layout).update(discount=self.discount, average=bool(average))
         if max_length is not None and average:
             raise InputError("with average=True the walk never ends, so give no max_length")
         if max_length is not None and self.discount < 1:
@@ -125,7 +127,7 @@ class StationaryMDP:
             network = endless.recurrent_network(self.kernel, usable, layout)
         else:
             network = ending.cyclic_network(self.kernel, usable, layout.initial, self.discount)
-        vars(self).update(layout=layout, network=network, _usable=usable)
+        vars(self).update(layout=layout, network=network, _folded=network, _usable=usable)
 
     def _restricted(self, layout: Layout, allowed: Booleans) -> "StationaryMDP":
         """The model with only the allowed actions, and the same bound on the length."""
@@ -164,9 +166,6 @@ class StationaryMDP:
 
         return to_networkx(self)
 
-    def _repr_html_(self) -> str:
-        return _html.facts("StationaryMDP", self._facts())
-
     def _facts(self) -> dict[str, Any]:
         goal = {"goal": _html.some(self.goal)} if self.goal else {}
         return {
@@ -199,20 +198,6 @@ class StationaryMDP:
         return self.kernel
 
     @property
-    def _folded(self) -> Network:
-        return self.network
-
-    @property
-    def n_states(self) -> int:
-        """The number of states, goals included."""
-        return self.layout.n_states
-
-    @property
-    def n_actions(self) -> int:
-        """The number of actions, available or not."""
-        return self.layout.n_actions
-
-    @property
     def horizon(self) -> int:
         """There is none, so this raises."""
         raise _NoHorizon(NEEDS_HORIZON)
@@ -234,20 +219,9 @@ class StationaryMDP:
         return self.kernel.toarray().reshape(shape) if self._dense else self.kernel.copy()
 
     @cached_property
-    def reachable(self) -> Booleans:
-        """Which pairs some policy visits.
-
-        With a goal and no discount, only policies that end count. With `average`, only the pairs
-        of the closed class do.
-        """
-        return frozen(np.isin(np.arange(self.kernel.shape[0]), self.network.pairs)).reshape(
-            self.layout.shape
-        )
-
-    @cached_property
     def uniform_policy(self) -> Floats:
         """The policy that picks uniformly among the actions that keep the goal within reach."""
-        usable = vars(self)["_usable"]
+        usable = self._usable
         choices = np.where(usable.any(axis=1, keepdims=True), usable, self.layout.available)
         policy: Floats = choices / choices.sum(axis=1, keepdims=True)
         return frozen(policy)
@@ -289,6 +263,11 @@ class StationaryMDP:
             return 1.0 if self.average else 1 / (1 - self.discount)
         return float(self.network.initial @ self._quickest[0])
 
+    @property
+    def _usual_length(self) -> float:
+        """The H of a default learning rate. With average reward it is 1, since q is per step."""
+        return max(1.0, self._least_length)
+
     @cached_property
     def _quickest(self) -> tuple[Floats, Floats]:
         """The least expected number of steps from each state of the network, and its policy."""
@@ -328,7 +307,7 @@ class StationaryMDP:
         if self.average:
             return self._gain_and_bias(policy, table)[0]
         if policy is None:
-            return self._best(self.kernel, vars(self)["_usable"], table)[0]
+            return self._best(self.kernel, self._usable, table)[0]
         chosen = self.layout.as_policy(policy)
         mixing = summing_matrix(np.arange(chosen.size) // self.n_actions, self.n_states)
         chain = sparse.csr_array(mixing.multiply(chosen.ravel()) @ self.kernel)
@@ -363,7 +342,7 @@ class StationaryMDP:
 
         With `average`, that holds for every state that the walk can reach.
         """
-        table, usable = self.layout.as_table(losses), vars(self)["_usable"]
+        table, usable = self.layout.as_table(losses), self._usable
         if self.average:
             policy = endless.best_policy(self._chains, self.kernel, usable, self.layout, table)
         else:

@@ -1,4 +1,4 @@
-"""Checks of what a `StationaryMDP` is built from."""
+"""Checks of what a stationary model is built from."""
 
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -7,15 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from occufrl import _inputs
-from occufrl._inputs import ROW_SUM_TOLERANCE, Booleans, frozen
+from occufrl._inputs import Booleans
 from occufrl.errors import InputError
-from occufrl.models import layers as _layers
-from occufrl.models.layout import Layout, divisor
+from occufrl.models.layout import Layout
 
 _MOST_DISCOUNT = 1 - 1e-9
 
 
 def as_matrix(transitions: Any) -> sparse.csr_array:
+    """A stationary kernel as (S · A, S). Only its shape is checked."""
     given = (
         transitions if sparse.issparse(transitions) else _inputs.floats("transitions", transitions)
     )
@@ -24,28 +24,7 @@ def as_matrix(transitions: Any) -> sparse.csr_array:
     if not (flat or (len(shape) == 3 and shape[0] == size)) or 0 in shape:
         raise InputError(f"transitions must be dense (S, A, S) or sparse (S * A, S), not {shape}")
     _inputs.check_size(1, int(np.prod(shape[:-1])))
-    return sparse.csr_array(given if flat else given.reshape(-1, size), dtype=np.float64, copy=True)
-
-
-def stochastic(kernel: sparse.csr_array, layout: Layout, at_goal: Booleans) -> sparse.csr_array:
-    played = (layout.available & ~at_goal[:, None]).ravel()
-    kernel.data[_layers.per_entry(kernel, ~played)] = 0
-    wrong = ~np.isfinite(kernel.data) | (kernel.data < 0)
-    _layers.refuse_entries(
-        wrong, kernel, layout, "transitions", "it must be finite and not negative"
-    )
-    kernel.sum_duplicates()
-    kernel.eliminate_zeros()
-    sums = kernel.sum(axis=1)
-    for row in np.flatnonzero(played & (np.abs(sums - 1) > ROW_SUM_TOLERANCE * (1 + 1e-9)))[:1]:
-        raise InputError(
-            f"the row of transitions at {layout.describe(*divmod(int(row), layout.n_actions))} "
-            f"sums to {sums[row]:.9g}; it must sum to 1, unless the action is unavailable"
-        )
-    kernel.data /= _layers.per_entry(kernel, divisor(sums, np.diff(kernel.indptr)))
-    for array in (kernel.data, kernel.indices, kernel.indptr):
-        frozen(array)
-    return kernel
+    return sparse.csr_array(given if flat else given.reshape(-1, size), dtype=np.float64)
 
 
 def read_goal(goal: Any, layout: Layout) -> Booleans:
