@@ -74,7 +74,7 @@ class Bandit(Statewise):
             episode.actions.item(),
             episode.losses.item(),
             self._contexts,
-            self._step.anchor,
+            self._step.offset,
             self._memory,
             gamma(number) if callable(gamma) else gamma,
             self._baseline,

@@ -110,7 +110,7 @@ class FTRL(Learner):
         self._zeros = frozen(np.zeros(self.layout.shape))
         start = History(self.layout, 0, 0, self._zeros, self._zeros, confidence=confidence)
         polytope = self._polytope_of(model)
-        self._anchor = (
+        self._initial = (
             None if initial_policy is None else self._step_at(polytope, start, initial_policy)
         )
         self._advance(start, polytope)
@@ -256,7 +256,7 @@ class FTRL(Learner):
         eta = self.eta
         if not isinstance(eta, float):
             eta = eta(history.rounds + 1) if callable(eta) else _chosen(eta, history)
-        previous = history.step if continuing else self._anchor
+        previous = history.step if continuing else self._initial
         if continuing and self._share is not None:
             previous = self._share(self.step)
         step = solve(

@@ -6,15 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from occufrl import passes
 from occufrl._inputs import Floats
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
-from occufrl.models.walks import block_visits
 from occufrl.polytopes import Polytope
-from occufrl.polytopes.cyclic import CyclicPolytope
 from occufrl.solving import Answer, Step
 
 
@@ -41,7 +38,7 @@ class History(NamedTuple):
         assert self.step is not None
         seen = episode.states, episode.actions
         if self.layout.average:
-            return expected_visits_in(self.step.polytope, self.step.policy, episode)[seen]
+            return self.step.polytope._expected_visits(self.step.policy, episode)[seen]
         if self.confidence is None:
             now = self.step.occupancy[seen]
             return (
@@ -61,21 +58,12 @@ class History(NamedTuple):
             raise InputError("this estimator needs the exact occupancy, and so known transitions")
         if episode.policy is None:
             return self.step.policy, self.step.occupancy
-        return episode.policy, occupancy_in(self.step.polytope, episode.policy)
+        return episode.policy, self.step.polytope._occupancy(episode.policy)
 
 
 def occupancy_in(polytope: Polytope, policy: Floats) -> Floats:
     """The policy's occupancy under the kernel of the polytope's network."""
-    if isinstance(polytope, CyclicPolytope):
-        return polytope.mdp.occupancy(policy)
-    return polytope.table(passes.occupancy(polytope._folded, policy.take(polytope._folded.pairs)))
-
-
-def expected_visits_in(polytope: Polytope, policy: Floats, episode: Episode) -> Floats:
-    """The expected visits to each pair in an episode. Those of a block depend on where it began."""
-    if isinstance(polytope, CyclicPolytope) and polytope.layout.average:
-        return block_visits(polytope.mdp, policy, episode)
-    return occupancy_in(polytope, policy)
+    return polytope._occupancy(policy)
 
 
 def step_of_policy(polytope: Polytope, policy: Floats) -> Step:

@@ -3,12 +3,11 @@
 import numpy as np
 
 from occufrl import passes
-from occufrl._inputs import Floats, Integers
+from occufrl._inputs import Floats
 from occufrl.estimators import _weighted, importance_weighted
-from occufrl.learners.history import occupancy_in
 from occufrl.learners.schedules import Schedule, at
 from occufrl.models.episode import Episode
-from occufrl.polytopes import ConfidencePolytope, Polytope
+from occufrl.polytopes import Polytope
 from occufrl.polytopes.base import NOTHING
 
 _UPPER, _LOWER = -1.0, 1.0
@@ -40,7 +39,7 @@ def with_bonus(
 ) -> Floats:
     """Eq. (4) less Q^π(b), with b(x) = Σ_a π(a|x)·2γH/(q(x,a) + γ): the lecture's Algorithm 3."""
     bias, horizon = at(gamma, number), polytope.layout.horizon
-    q = _occupancy(polytope, policy, _UPPER)
+    q = polytope._extreme_occupancy(policy, _UPPER)
     bonus = _averaged(policy, 2 * bias * horizon / (q + bias))
     return _returns(episode, polytope, q, bias, baseline) + q_values(polytope, policy, -bonus)
 
@@ -58,7 +57,8 @@ def with_dilated_bonus(
     b(x) = Σ_a π(a|x)·(3γH + H(q̄ − q̲))/(q̄ + γ).
     """
     bias, layout = at(gamma, number), polytope.layout
-    upper, lower = _occupancy(polytope, policy, _UPPER), _occupancy(polytope, policy, _LOWER)
+    upper = polytope._extreme_occupancy(policy, _UPPER)
+    lower = polytope._extreme_occupancy(policy, _LOWER)
     bonus = _averaged(policy, layout.horizon * (3 * bias + upper - lower) / (upper + bias))
     # Scaled by (1 + 1/H)^h in layer h, B obeys the plain Bellman equation.
     dilation = (1 + 1 / layout.horizon) ** layout.state_layers[:, None]
@@ -84,24 +84,11 @@ def q_values(polytope: Polytope, policy: Floats, losses: Floats) -> Floats:
     """Q = ℓ + min_p ⟨p, V⟩ over the plausible rows p, with V = Σ π Q."""
     net = polytope._folded
     flat_losses, flat_policy = losses.take(net.pairs), policy.take(net.pairs)
-    return polytope.table(passes.plan(net, polytope.row_sets, flat_losses, NOTHING, flat_policy)[1])
+    _, action_values, _ = passes.plan(net, polytope.row_sets, flat_losses, NOTHING, flat_policy)
+    return polytope.table(action_values)
 
 
 def visit_probability(polytope: Polytope, policy: Floats, episode: Episode) -> Floats:
     """q̄ at the visited pairs."""
-    return _reach(polytope, policy, episode.states) * policy[episode.states, episode.actions]
-
-
-def _reach(polytope: Polytope, policy: Floats, states: Integers) -> Floats:
-    """The greatest plausible probability of visiting each of the states."""
-    if isinstance(polytope, ConfidencePolytope):
-        return polytope._reach(policy, states, _UPPER)
-    reach: Floats = _occupancy(polytope, policy, _UPPER)[states].sum(axis=1)
-    return reach
-
-
-def _occupancy(polytope: Polytope, policy: Floats, side: float) -> Floats:
-    """q̄ or q̲, which are both q if the transitions are known."""
-    if isinstance(polytope, ConfidencePolytope):
-        return polytope._reach(policy, np.arange(len(policy)), side)[:, None] * policy
-    return occupancy_in(polytope, policy)
+    reach = polytope._reach(policy, episode.states, _UPPER)
+    return reach * policy[episode.states, episode.actions]

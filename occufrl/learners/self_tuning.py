@@ -10,7 +10,7 @@ from occufrl._inputs import Floats, Integers
 from occufrl.estimators import _refuse_overflow
 from occufrl.learners import kernels
 from occufrl.learners.batch import AWAITED, PREDICTED, WITHHELD, Rule
-from occufrl.learners.history import History, expected_visits_in
+from occufrl.learners.history import History
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
 from occufrl.polytopes import Polytope
@@ -118,7 +118,7 @@ class ControlVariate:
         if layout.has_cycles:  # visits come in clusters, so a large E does not make one overdue
             memory[AWAITED:] = 0.0
         # Over Ω_t the network holds one plausible kernel, and that serves the cap.
-        occupancy = expected_visits_in(polytope, policy, episode)
+        occupancy = polytope._expected_visits(policy, episode)
         overflow = kernels.control_variate(
             memory.reshape(len(memory), -1), occupancy.ravel(),
             _places(layout, episode), episode.losses, visits, rates, *powers,

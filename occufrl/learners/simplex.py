@@ -15,9 +15,9 @@ OVERFLOW = "eta times the sum of the loss estimates overflows; give a smaller et
 
 
 class SimplexStep:
-    """π(·|x) = argmin_p ⟨p, anchor(x,·) + rate·total(x,·)⟩ + ψ(p), at every state at once.
+    """π(·|x) = argmin_p ⟨p, offset(x,·) + rate·total(x,·)⟩ + ψ(p), at every state at once.
 
-    The anchor is −ψ′(initial_policy), which turns ψ into the divergence from that policy, and is
+    The offset is −ψ′(initial_policy), which turns ψ into the divergence from that policy, and is
     infinite at unavailable actions. Without a regularizer, the leaders share the probability.
     """
 
@@ -40,26 +40,26 @@ class SimplexStep:
         self.law: tuple[float, float] | None = None
         if powers is not None and powers.coefficients.size == 1 and powers.coefficients.all():
             self.law = powers.exponents.item(), powers.coefficients.item()
-        self.anchor = np.where(layout.available, 0.0, np.inf)
+        self.offset = np.where(layout.available, 0.0, np.inf)
         if initial_policy is not None:
             assert regularizer is not None
             table = layout.as_policy(initial_policy, "initial_policy")
             if regularizer.steep:
                 rule = f"{regularizer!r} never leaves a zero, so it must be positive"
                 layout.refuse((table == 0) & choosing, table, "initial_policy", rule)
-            self.anchor += self.total_at(table)
+            self.offset += self.total_at(table)
 
     def __call__(self, total: Floats, rate: float, policy: Floats) -> None:
         """Write the minimiser into `policy`. Rows of unreachable states must be constant."""
         if self.law is not None:
-            if not kernels.simplex_step(self.anchor, total, rate, *self.law, policy):
+            if not kernels.simplex_step(self.offset, total, rate, *self.law, policy):
                 raise InputError(OVERFLOW)
             return
         policy[:] = self._layout.uniform_policy
         if not len(self._pairs):
             return
         with np.errstate(all="ignore"):
-            cost = self.anchor.take(self._pairs) + rate * total.take(self._pairs)
+            cost = self.offset.take(self._pairs) + rate * total.take(self._pairs)
             if not (np.abs(cost) < 1e300).all():
                 raise InputError(OVERFLOW)
             gaps = cost - np.minimum.reduceat(cost, self._first)[self._owner]
@@ -67,11 +67,11 @@ class SimplexStep:
         policy.put(self._pairs, weights / self._sums(weights)[self._owner])
 
     def total_at(self, policy: Floats) -> Floats:
-        """The total whose step at rate 1 is this policy: −ψ′(policy) − anchor."""
+        """The total whose step at rate 1 is this policy: −ψ′(policy) − offset."""
         assert self._phi is not None
         total = np.zeros(self._layout.shape)
         slopes = self._phi.derivative(policy.take(self._pairs))
-        total.put(self._pairs, -slopes - self.anchor.take(self._pairs))
+        total.put(self._pairs, -slopes - self.offset.take(self._pairs))
         return total
 
     def penalty(self, policy: Floats) -> Floats:
@@ -100,11 +100,11 @@ class SimplexStep:
         )
         level = increasing_root(excess, np.minimum.reduceat(even, self._first), high)
         weights: Floats = np.exp(phi.log_inverse(level[self._owner] - gaps))
-        misses = np.abs(self._sums(weights) - 1)
-        for row in np.flatnonzero(~(misses <= 1e-9))[:1]:
+        errors = np.abs(self._sums(weights) - 1)
+        for row in np.flatnonzero(~(errors <= 1e-9))[:1]:
             state = int(self._pairs[self._first[row]]) // self._layout.n_actions
             raise SolverError(
-                f"the step with {phi!r} misses a sum of 1 by {misses[row]:.3g} at "
+                f"the step with {phi!r} misses a sum of 1 by {errors[row]:.3g} at "
                 f"{self._layout.describe(state)}; check that the regularizer is strictly convex "
                 "and that its derivatives agree"
             )

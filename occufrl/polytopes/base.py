@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from occufrl import _inputs, passes
-from occufrl._inputs import Booleans, Floats, cached
+from occufrl._inputs import Booleans, Floats, Integers, cached
 from occufrl.errors import InputError
+from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
 from occufrl.passes.forms import LinearSystem, Network, RowSets
 from occufrl.polytopes import forbidding
@@ -106,9 +107,24 @@ class Polytope(ABC):
         """What is left without the actions of infinite loss, and the finite losses."""
         table, forbidden = forbidding.finite_part(self.layout, losses)
         reaches = self._may_reach if surely else self._must_reach
-        return self._reduced(
-            *forbidding.avoid(self.layout, self.network, forbidden, reaches)
-        ), table
+        layout, dropped = forbidding.avoid(self.layout, self.network, forbidden, reaches)
+        return self._reduced(layout, dropped), table
+
+    def _occupancy(self, policy: Floats) -> Floats:
+        """q of a checked policy, under the network's kernel."""
+        return self.table(passes.occupancy(self._folded, policy.take(self._folded.pairs)))
+
+    def _expected_visits(self, policy: Floats, episode: Episode) -> Floats:
+        """The visits to each pair that were expected of this episode."""
+        return self._occupancy(policy)
+
+    def _extreme_occupancy(self, policy: Floats, sign: float) -> Floats:
+        """The least (sign 1) or greatest (sign −1) plausible q. With a known kernel, both are q."""
+        return self._occupancy(policy)
+
+    def _reach(self, policy: Floats, states: Integers, sign: float) -> Floats:
+        """The least or greatest plausible probability of visiting each of the states."""
+        return np.asarray(self._occupancy(policy)[states].sum(axis=1))
 
     def _plan(self, loss: Floats, pessimistic: bool) -> tuple[Floats, Floats, Floats]:
         """V, Q and the chosen rows."""
@@ -196,7 +212,7 @@ class Polytope(ABC):
 
     def least_value(self, loss: Floats, triple_loss: Floats = NOTHING) -> float:
         """The value of `minimize`, for losses on the network's pairs and transitions."""
-        values = passes.plan(self._folded, self.row_sets, loss, triple_loss, NOTHING)[0]
+        values, _, _ = passes.plan(self._folded, self.row_sets, loss, triple_loss, NOTHING)
         return float(self._folded.initial @ values[: len(self._folded.initial)])
 
     def to_cvxpy(self) -> tuple[Any, list[Any]]:
@@ -234,7 +250,7 @@ class Polytope(ABC):
         )
 
     @property
-    def reachable(self) -> _inputs.Booleans:
+    def reachable(self) -> Booleans:
         """The pairs that are positive at some point of the polytope."""
         return self.table(np.ones(self._folded.n_pairs)).astype(bool)
 

@@ -1,7 +1,7 @@
 """Plausible rows between a lower and an upper bound."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -15,12 +15,20 @@ from occufrl.polytopes.discounted import Discounted
 from occufrl.polytopes.forbidding import row_totals
 from occufrl.polytopes.plausible import ConfidencePolytope, layout_for
 
-# A row with no more room than this holds a single distribution, up to rounding.
-_NO_ROOM = 1e-14
+# A row with no more slack than this holds a single distribution, up to rounding.
+_NO_SLACK = 1e-14
 _SAME_FOR_ALL_BOUNDS = (
     *("layout", "_dense", "_entries", "_sources", "_keys"),
     *("_pattern", "_network_state", "_by_next_state"),
 )
+
+
+class _Values(NamedTuple):
+    """A kernel inside a box, and the box's bounds."""
+
+    inside: Floats
+    lower: Floats
+    upper: Floats
 
 
 class BoxPolytope(ConfidencePolytope):
@@ -29,9 +37,9 @@ class BoxPolytope(ConfidencePolytope):
     With the layout of a discounted model, they are one (S, A, S) array or one sparse matrix.
     """
 
-    #: The entries with a positive upper bound, and on them a kernel inside and the two bounds.
+    #: The entries with a positive upper bound, and the values on them.
     _pattern: sparse.csr_array
-    _values: tuple[Floats, Floats, Floats]
+    _values: _Values
 
     def __new__(cls, lower: Any = None, upper: Any = None, layout: Any = None) -> "BoxPolytope":
         discounted = cls is BoxPolytope and getattr(layout, "has_cycles", False)
@@ -43,7 +51,7 @@ class BoxPolytope(ConfidencePolytope):
         ceiling = _layers.join("upper", upper, layout)
         excess = floor - ceiling
         _layers.refuse_entries(
-            excess.data > _NO_ROOM, excess, layout, "lower − upper", "lower cannot exceed upper"
+            excess.data > _NO_SLACK, excess, layout, "lower − upper", "lower cannot exceed upper"
         )
         high = np.minimum(ceiling.data, 1)
         low = np.minimum(values_on(ceiling, floor), high)
@@ -55,7 +63,7 @@ class BoxPolytope(ConfidencePolytope):
         )
         inside, low, high = _interior(ceiling, low, high, low_sums, high_sums)
         self._store(layout, with_data(ceiling, inside), low, high, _layers.all_dense(upper))
-        vars(self).update(_pattern=ceiling, _values=(inside, low, high))
+        vars(self).update(_pattern=ceiling, _values=_Values(inside, low, high))
 
     vars(__new__)["__wrapped__"] = __init__  # so that help shows this signature
 
@@ -65,7 +73,7 @@ class BoxPolytope(ConfidencePolytope):
         None if that would change which transitions are plausible.
         """
         pattern, net, entries = self._pattern, self.network, self._entries
-        if len(pattern.data) != len(upper) or not self._values[0].all():
+        if len(pattern.data) != len(upper) or not self._values.inside.all():
             return None
         positive = np.flatnonzero(lower)  # summed without zeros, to round as the constructor does
         starts = np.searchsorted(positive, pattern.indptr)
@@ -79,13 +87,13 @@ class BoxPolytope(ConfidencePolytope):
             {name: vars(self)[name] for name in _SAME_FOR_ALL_BOUNDS if name in vars(self)},
             network=net._replace(out_probability=rows, in_probability=entering),
             row_sets=RowSets(low[entries], high[entries], self.row_sets.radius),
-            _values=(inside, low, high),
+            _values=_Values(inside, low, high),
         )
         return box
 
     @cached_property
     def _inside(self) -> sparse.csr_array:
-        return with_data(self._pattern, self._values[0])
+        return with_data(self._pattern, self._values.inside)
 
     @cached_property
     def _by_next_state(self) -> Integers:
@@ -95,22 +103,18 @@ class BoxPolytope(ConfidencePolytope):
     @property
     def lower(self) -> Any:
         """The lower bounds, clipped at 0 and shaped as a model's `transitions`."""
-        return _layers.split(
-            with_data(self._pattern, self._values[1]), self.layout, dense=self._dense
-        )
+        return self._by_layer(with_data(self._pattern, self._values.lower))
 
     @property
     def upper(self) -> Any:
         """The upper bounds, clipped at 1 and shaped as a model's `transitions`."""
-        return _layers.split(
-            with_data(self._pattern, self._values[2]), self.layout, dense=self._dense
-        )
+        return self._by_layer(with_data(self._pattern, self._values.upper))
 
     def _must_reach(self, pairs: slice, moves: slice, deadly: Booleans) -> Booleans:
         net, (lower, upper, _) = self.network, self.row_sets
-        no_room = row_totals(net, pairs, upper[moves] * ~deadly) < 1 - _NO_ROOM
+        too_little = row_totals(net, pairs, upper[moves] * ~deadly) < 1 - _NO_SLACK
         forced = row_totals(net, pairs, lower[moves] * deadly) > 0
-        return forced | (no_room & self._may_reach(pairs, moves, deadly))
+        return forced | (too_little & self._may_reach(pairs, moves, deadly))
 
     def _reduced(self, layout: Layout, dropped: Booleans) -> "BoxPolytope":
         lower, upper, _ = self.row_sets
@@ -124,8 +128,8 @@ class BoxPolytope(ConfidencePolytope):
         lower, upper, _ = self.row_sets
         rows = rows.clip(lower, upper)
         missing = (1 - self._row_sums(rows))[self._sources]
-        room = np.where(missing > 0, upper - rows, rows - lower)
-        share = room / self._row_sums(room).clip(1e-300)[self._sources]
+        slack = np.where(missing > 0, upper - rows, rows - lower)
+        share = slack / self._row_sums(slack).clip(1e-300)[self._sources]
         return np.asarray(rows + missing * share).clip(lower, upper)
 
     def _row_constraints(self, mass: sparse.csr_array) -> tuple[list[list[Any]], list[list[Any]]]:
@@ -154,8 +158,8 @@ class DiscountedBox(Discounted, BoxPolytope):
 def _interior(
     pattern: sparse.csr_array, low: Floats, high: Floats, low_sums: Floats, high_sums: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """A kernel strictly between the bounds, and the bounds closed on rows that have no room."""
-    at_low, at_high = low_sums >= 1 - _NO_ROOM, high_sums <= 1 + _NO_ROOM
+    """A kernel strictly between the bounds, and the bounds closed on rows that have no slack."""
+    at_low, at_high = low_sums >= 1 - _NO_SLACK, high_sums <= 1 + _NO_SLACK
     lengths = np.diff(pattern.indptr)
     with np.errstate(divide="ignore", invalid="ignore"):
         spare, slack = (1 - low_sums).repeat(lengths), (high_sums - low_sums).repeat(lengths)

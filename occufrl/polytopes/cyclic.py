@@ -11,7 +11,9 @@ from occufrl import _inputs
 from occufrl._inputs import Floats, cached
 from occufrl.errors import InputError, SolverError
 from occufrl.models import layers as _layers
+from occufrl.models.episode import Episode
 from occufrl.models.stationary import NEGATIVE_CYCLE, StationaryMDP
+from occufrl.models.walks import block_visits
 from occufrl.passes.forms import LinearSystem, summing_matrix
 from occufrl.polytopes import forbidding
 from occufrl.polytopes.base import NOTHING, Plan, Polytope
@@ -68,6 +70,15 @@ class CyclicPolytope(OccupancyPolytope):
         losses = tables[changed].take(self._folded.pairs, axis=1)
         least = np.array([self._for_plans.least_value(one) for one in losses])
         return np.asarray(least[changed.cumsum() - 1])
+
+    def _occupancy(self, policy: Floats) -> Floats:
+        return self.mdp.occupancy(policy)
+
+    def _expected_visits(self, policy: Floats, episode: Episode) -> Floats:
+        """With average reward, those of a block depend on where it began."""
+        if self.layout.average:
+            return block_visits(self.mdp, policy, episode)
+        return self.mdp.occupancy(policy)
 
     def _state_masses(self, policies: Floats) -> Floats:
         return np.array([self.mdp.occupancy(policy).sum(axis=1) for policy in policies])
@@ -156,7 +167,8 @@ class CyclicPolytope(OccupancyPolytope):
     def _vertex(self, loss: Floats) -> Vertex:
         """Where the bound on the length has a say, the occupancy may hold a circulation."""
         if (plan := self.mdp._chains.plan(loss)) is not None:
-            policy, occupancy = self._realised(plan[1], plan[1])
+            _, choice = plan
+            policy, occupancy = self._realised(choice, choice)
             if occupancy.sum() <= (self._bound or np.inf):
                 return Vertex(policy, occupancy, NOTHING)
         if self._bound is None:

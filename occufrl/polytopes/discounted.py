@@ -4,13 +4,11 @@ import numpy as np
 from scipy import sparse
 
 from occufrl._inputs import Floats, Integers, frozen
-from occufrl.errors import InputError
 from occufrl.models.ending import cyclic_network
 from occufrl.models.layers import with_data
 from occufrl.models.layout import Layout
 from occufrl.passes.forms import Network
-from occufrl.polytopes import forbidding
-from occufrl.polytopes.base import NOTHING, Polytope
+from occufrl.polytopes.base import NOTHING
 from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.discounted import DiscountedPairs, DiscountedTriples
 from occufrl.polytopes.geometry.points import Answer
@@ -76,26 +74,3 @@ class Discounted(ConfidencePolytope):
             found = policy_values(choose, net.owner, self.layout.discount, policy.take(net.pairs))
             bounds[k] = abs(net.initial @ found.values)
         return bounds
-
-    def _avoiding(self, losses: Floats, *, surely: bool = False) -> tuple[Polytope, Floats]:
-        """A state with no action left is dead, and so in turn is one that must lead to it."""
-        net, everything = self.network, slice(None)
-        table, forbidden = forbidding.finite_part(self.layout, losses)
-        reaches = self._may_reach if surely else self._must_reach
-        banned = forbidden.take(net.pairs)
-        while True:
-            dead = np.logical_and.reduceat(banned, net.first_pair[:-1])
-            more = banned | reaches(slice(0, net.n_pairs), everything, dead[net.out_state])
-            if np.array_equal(more, banned):
-                break
-            banned = more
-        for start in np.flatnonzero(dead & (net.initial > 0))[:1]:
-            state = int(net.pairs[net.first_pair[start]]) // self.layout.n_actions
-            raise InputError(
-                f"no policy avoids the actions of loss inf from {self.layout.describe(state)}, "
-                "where episodes can start"
-            )
-        allowed = self.layout.available & ~forbidden
-        allowed.put(net.pairs, ~banned)
-        layout = forbidding.with_actions(self.layout, allowed)
-        return self._reduced(layout, dead[net.out_state] & ~banned[self._sources]), table

@@ -38,7 +38,18 @@ def avoid(
 
     A state with no action left is dead, and an action that must lead to one is forbidden in turn.
     """
-    banned, dead = forbidden.take(net.pairs), np.zeros(net.n_states, dtype=bool)
+    banned = forbidden.take(net.pairs)
+    dead = (_ban_with_cycles if layout.has_cycles else _ban_by_layer)(net, banned, must_reach)
+    for start in np.flatnonzero(dead[: len(net.initial)] & (net.initial > 0))[:1]:
+        raise _unavoidable(layout, net, forbidden, dead, int(start))
+    allowed = layout.available & ~forbidden
+    allowed.put(net.pairs, ~banned)
+    return with_actions(layout, allowed), dead[net.out_state] & ~banned[net.sources()]
+
+
+def _ban_by_layer(net: Network, banned: Booleans, must_reach: MustReach) -> Booleans:
+    """The dead states, in one backward pass. The pairs that must reach them join `banned`."""
+    dead = np.zeros(net.n_states, dtype=bool)
     for first, last in reversed(list(pairwise(net.layers.tolist()))):
         pairs = slice(int(net.first_pair[first]), int(net.first_pair[last]))
         moves = slice(int(net.out_start[pairs.start]), int(net.out_start[pairs.stop]))
@@ -46,11 +57,17 @@ def avoid(
             banned[pairs] |= must_reach(pairs, moves, deadly)
         starts = net.first_pair[first:last].astype(np.int64) - pairs.start
         dead[first:last] = np.logical_and.reduceat(banned[pairs], starts)
-    for start in np.flatnonzero(dead[: len(net.initial)])[:1]:
-        raise _unavoidable(layout, net, forbidden, dead, int(start))
-    allowed = layout.available & ~forbidden
-    allowed.put(net.pairs, ~banned)
-    return with_actions(layout, allowed), dead[net.out_state] & ~banned[net.sources()]
+    return dead
+
+
+def _ban_with_cycles(net: Network, banned: Booleans, must_reach: MustReach) -> Booleans:
+    """The same, as a fixed point."""
+    while True:
+        dead = np.logical_and.reduceat(banned, net.first_pair[:-1])
+        doomed = must_reach(slice(0, net.n_pairs), slice(None), dead[net.out_state])
+        if banned[doomed].all():
+            return dead
+        banned |= doomed
 
 
 def with_actions(layout: Layout, allowed: Booleans) -> Layout:
@@ -65,6 +82,11 @@ def with_actions(layout: Layout, allowed: Booleans) -> Layout:
 def _unavoidable(
     layout: Layout, net: Network, forbidden: Booleans, dead: Booleans, state: int
 ) -> InputError:
+    if layout.has_cycles:
+        start = layout.describe(int(net.pairs[net.first_pair[state]]) // layout.n_actions)
+        return InputError(
+            f"no policy avoids the actions of loss inf from {start}, where episodes can start"
+        )
     while True:
         pairs = np.arange(net.first_pair[state], net.first_pair[state + 1])
         permitted = pairs[~forbidden.take(net.pairs[pairs])]

@@ -58,10 +58,11 @@ class OccupancyPolytope(Polytope):
         table = self.layout.as_table(occupancy, "occupancy")
         if isinstance(stored := self.mdp._kernel, RepeatedKernel):
             entering = table.reshape(self.layout.horizon, -1)[:-1] @ stored.block
-            miss = table.sum(axis=1) - np.append(self.layout.initial, entering)
-            return max(float(np.abs(miss).max()), self._sign_violation(table))
-        matrix, start = self.constraint_matrix()
-        return max(float(np.abs(matrix @ table.ravel() - start).max()), self._sign_violation(table))
+            residual = table.sum(axis=1) - np.append(self.layout.initial, entering)
+        else:
+            matrix, start = self.constraint_matrix()
+            residual = matrix @ table.ravel() - start
+        return max(float(np.abs(residual).max()), self._sign_violation(table))
 
     def linear_system(self) -> LinearSystem:
         return LinearSystem(

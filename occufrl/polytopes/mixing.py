@@ -133,10 +133,10 @@ class _Master:
             entering = next((j for j, cost in reduced if cost < 0 and j != size), None)
             if entering is None:
                 return
-            rates, room = self._table[:, entering].tolist(), self._table[:, size].tolist()
+            rates, amounts = self._table[:, entering].tolist(), self._table[:, size].tolist()
             leaving, *others = (row for row in range(size + 1) if rates[row] > 0)
             for row in others:
-                ours, theirs = room[row] * rates[leaving], room[leaving] * rates[row]
+                ours, theirs = amounts[row] * rates[leaving], amounts[leaving] * rates[row]
                 if (ours, self._basis[row]) < (theirs, self._basis[leaving]):
                     leaving = row
             self._pivot(leaving, entering)

@@ -57,11 +57,10 @@ class ConfidencePolytope(Polytope):
         """The smallest plausible q(x,a) of each pair, or only the rows of the given states."""
         return self._occupancy_bound(policy, states, 1.0)
 
-    def _reach(self, policy: Floats, states: Integers, sign: float) -> Floats:
-        """The least (sign 1) or greatest (sign −1) probability of visiting each state.
+    def _extreme_occupancy(self, policy: Floats, sign: float) -> Floats:
+        return self._reach(policy, np.arange(len(policy)), sign)[:, None] * policy
 
-        It is the occupancy bounds' core, and takes a policy table that has been checked.
-        """
+    def _reach(self, policy: Floats, states: Integers, sign: float) -> Floats:
         from occufrl.polytopes.kernels.reach import extreme_reach
 
         net, targets = self.network, self._network_state[states]
@@ -85,17 +84,17 @@ class ConfidencePolytope(Polytope):
         return bool(max(outside, self._row_violation(rows)) <= tol)
 
     def violation(self, occupancy: ArrayLike) -> float:
-        """The least miss of the flow equations under a plausible kernel, by a linear program."""
+        """The flow equations' least residual under a plausible kernel, by a linear program."""
         from scipy.optimize import linprog
 
         table = self.layout.as_table(occupancy, "occupancy")
         q, n_states = table.take(self.network.pairs).clip(0), self.network.n_states
         equalities, start, inequalities = self.linear_system()
-        balance, miss = equalities[:n_states], -np.ones((n_states, 1))
+        balance, error = equalities[:n_states], -np.ones((n_states, 1))
         exact = equalities[n_states:]
         result = linprog(
             np.append(np.zeros(equalities.shape[1]), 1.0),
-            A_ub=sparse.block_array([[balance, miss], [-balance, miss], [inequalities, None]]),
+            A_ub=sparse.block_array([[balance, error], [-balance, error], [inequalities, None]]),
             b_ub=np.r_[start[:n_states], -start[:n_states], np.zeros(inequalities.shape[0])],
             A_eq=sparse.hstack([exact, sparse.csr_array((exact.shape[0], 1))]),
             b_eq=start[n_states:],
@@ -148,10 +147,11 @@ class ConfidencePolytope(Polytope):
     def _layers_of(self, rows: Floats, *, logs: bool = False) -> Any:
         data = np.log(self._inside.data) if logs else self._inside.data.copy()
         data[self._entries] = rows
-        fill = -np.inf if logs else 0.0
-        return _layers.split(
-            with_data(self._inside, data), self.layout, dense=self._dense, fill=fill
-        )
+        return self._by_layer(with_data(self._inside, data), -np.inf if logs else 0.0)
+
+    def _by_layer(self, matrix: sparse.csr_array, fill: float = 0.0) -> Any:
+        """A joined matrix, shaped as the polytope's transitions were given."""
+        return _layers.split(matrix, self.layout, dense=self._dense, fill=fill)
 
     def _network_of(self, layout: Layout, inside: sparse.csr_array) -> Network:
         return build_network(layout, inside)

@@ -69,10 +69,11 @@ def play_and_learn(
     # A run takes these over only once its step has been accepted.
     new = LearnerStates(
         np.empty(kept.total.shape), np.empty(kept.total.shape), np.empty(kept.memory.shape),
-        np.empty(count), np.empty(kept.shift.shape), *learners[5:],
+        np.empty(count), np.empty(kept.shift.shape),
+        kept.policy, kept.rounds, kept.played, kept.worst,
     )  # fmt: skip
     work, estimates = _scratch(net, size, uncertain), new.estimate.reshape(kept.policy.shape)
-    width, sound = start[0].shape[1], np.empty(count, np.bool_)
+    width, sound = Solutions(*start).policy.shape[1], np.empty(count, np.bool_)
     costs, scales = np.empty((work.source.size, width)), np.empty((1, width))
     before, after, solved = start, start, 0
     for t in range(batches[0].expected.size):

@@ -58,7 +58,7 @@ def _projected_weights(row: Floats) -> None:
 
 @leaf
 def _step(
-    anchor: Floats,
+    offset: Floats,
     total: Floats,
     rate: float,
     power: float,
@@ -70,8 +70,8 @@ def _step(
         row, least, choices = policy[x], math.inf, 0
         for a in range(row.size):
             row[a] = math.inf
-            if anchor[x, a] < math.inf:
-                row[a] = anchor[x, a] + rate * total[x, a]
+            if offset[x, a] < math.inf:
+                row[a] = offset[x, a] + rate * total[x, a]
                 if not abs(row[a]) < 1e300:
                     return False
                 least = min(least, row[a])
@@ -88,20 +88,20 @@ def _step(
             mass += row[a]
         scale = (1.0 - choices * floor) / mass
         for a in range(row.size):
-            row[a] = scale * row[a] + floor if anchor[x, a] < math.inf else 0.0
+            row[a] = scale * row[a] + floor if offset[x, a] < math.inf else 0.0
     return True
 
 
 @kernel
 def simplex_step(
-    anchor: Floats, total: Floats, rate: float, power: float, coefficient: float, policy: Floats
+    offset: Floats, total: Floats, rate: float, power: float, coefficient: float, policy: Floats
 ) -> bool:
-    """policy(·|x) = argmin_p ⟨p, anchor + rate·total⟩ + Σ φ(p), or False if that cost overflows.
+    """policy(·|x) = argmin_p ⟨p, offset + rate·total⟩ + Σ φ(p), or False if that cost overflows.
 
-    φ″(p) = coefficient·p^(power − 1), with power ≤ 0 or power = 1. An infinite anchor marks an
+    φ″(p) = coefficient·p^(power − 1), with power ≤ 0 or power = 1. An infinite offset marks an
     unavailable action.
     """
-    return _step(anchor, total, rate, power, coefficient, 0.0, policy)
+    return _step(offset, total, rate, power, coefficient, 0.0, policy)
 
 
 @kernel
@@ -110,7 +110,7 @@ def bandit_round(
     action: int,
     loss: float,
     contexts: Floats,
-    anchor: Floats,
+    offset: Floats,
     memory: Floats,
     gamma: float,
     baseline: float,
@@ -126,11 +126,11 @@ def bandit_round(
     `memory` and `following` hold the total and the policy, before and after. B is the baseline
     where q ≥ threshold, and 0 elsewhere. The new policy is (1 − A·floor)·π + floor.
     """
-    for x in range(anchor.shape[0]):
-        for a in range(anchor.shape[1]):
+    for x in range(offset.shape[0]):
+        for a in range(offset.shape[1]):
             q = contexts[x] * memory[1, x, a]
             estimate = baseline if q >= threshold else 0.0
             if x == state and a == action:
                 estimate += (loss - estimate) / (q + gamma)
             following[0, x, a] = memory[0, x, a] + estimate
-    return _step(anchor, following[0], rate, power, coefficient, floor, following[1])
+    return _step(offset, following[0], rate, power, coefficient, floor, following[1])

@@ -9,7 +9,7 @@ from occufrl import _inputs
 from occufrl._inputs import Floats
 from occufrl.errors import InputError
 from occufrl.learners.feedback import Feedback
-from occufrl.learners.history import History, expected_visits_in
+from occufrl.learners.history import History
 from occufrl.learners.linear.fits import RIDGE, regularised_inverse, times
 from occufrl.models.episode import Episode
 from occufrl.models.features import features_on
@@ -78,7 +78,7 @@ class LeastSquares:
         assert step is not None
         visits = step.occupancy
         if layout.average:
-            visits = expected_visits_in(step.polytope, step.policy, episode)
+            visits = step.polytope._expected_visits(step.policy, episode)
         elif episode.policy is not None:
             visits = np.maximum(visits, history._played(episode)[1])
         return [visits[layout.layer(h)].ravel() for h in range(layout.horizon)]
