@@ -67,17 +67,17 @@ def _weighted(
     h = passes.weigh_by_importance(
         episode.states, episode.actions, observed, visit_probability, gamma, baseline, table
     )
-    _refuse_overflow(layout, episode, h, visit_probability)
+    if h >= 0:
+        raise _overflow(layout, episode, h, visit_probability)
     return table
 
 
-def _refuse_overflow(layout: Layout, episode: Episode, h: int, visit_probability: Floats) -> None:
-    if h >= 0:
-        raise InputError(
-            f"the episode visits {layout.describe(episode.states[h], episode.actions[h])}, which "
-            f"the learner's policy reaches with probability {visit_probability[h]:g}; "
-            "play learner.policy, or give gamma > 0"
-        )
+def _overflow(layout: Layout, episode: Episode, h: int, visit_probability: Floats) -> InputError:
+    return InputError(
+        f"the episode visits {layout.describe(episode.states[h], episode.actions[h])}, which "
+        f"the learner's policy reaches with probability {visit_probability[h]:g}; "
+        "play learner.policy, or give gamma > 0"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

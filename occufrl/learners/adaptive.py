@@ -11,21 +11,21 @@ from numpy.typing import ArrayLike
 
 from occufrl import _inputs
 from occufrl._inputs import Floats
-from occufrl.confidence import ConfidenceSet, Width, bernstein_width, l1_radius
+from occufrl.confidence import Width, bernstein_width, l1_radius
 from occufrl.confidence.sets import pools
 from occufrl.errors import InputError
 from occufrl.learners import q_estimates
 from occufrl.learners.base import NO_TOTALS, State
+from occufrl.learners.batch import PREDICTED
 from occufrl.learners.feedback import FEEDBACK, Feedback, feedback_model
 from occufrl.learners.ftrl import FTRL
 from occufrl.learners.history import Adaptive, History
-from occufrl.learners.knowledge import POOLED, SetOptions
-from occufrl.learners.lengths import any_tradeoff, usual_length
+from occufrl.learners.knowledge import Knowledge, knowledge
 from occufrl.learners.linear.estimator import LeastSquares, PredictedLeastSquares
 from occufrl.learners.policy_optimization import state_tradeoff
+from occufrl.learners.rates import tradeoff
 from occufrl.learners.registry import named
 from occufrl.learners.self_tuning import (
-    PREDICTED,
     ControlVariate,
     Prediction,
     SelfTunedRate,
@@ -54,33 +54,33 @@ def _self_tuning_ftrl(
     regularizer: Regularizer | str = SHANNON,
     feedback: str = "bandit",
     features: Any = None,
-    sets: SetOptions = POOLED,
     constraints: Sequence[Budget] = (),
     solver: Solver | str = "auto",
+    **sets: Any,
 ) -> FTRL:
     """FTRL with predicted losses, a control variate and a rate that tunes itself."""
     regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
-    known, mdp, control = _ingredients(anytime, model, episodes, regularizer, shown, sets)
-    if shown.total_only and known is not mdp:
+    known, control = _ingredients(anytime, model, episodes, regularizer, shown, sets)
+    if shown.total_only and not known.exact:
         raise InputError(NO_TOTALS)
     # Over Ω_t, triples are the quicker step where there is a compiled method for them.
-    on = "pairs" if known is mdp or regularizer != SHANNON else "triples"
+    on = "pairs" if known.exact or regularizer != SHANNON else "triples"
     options: dict[str, Any] = {"on": on, "constraints": constraints, "solver": solver}
-    episodes = _USUAL_EPISODES if anytime else episodes
-    spread = any_tradeoff(regularizer, mdp, episodes, full=shown.full, mirror=True).range
+    mdp, episodes = known.estimate, _USUAL_EPISODES if anytime else episodes
+    spread = tradeoff(regularizer, mdp, episodes, full=shown.full, mirror=True).range
     second_solve = not (anytime and on == "triples")
-    rate = SelfTunedRate(spread, regularizer, options, usual_length(mdp), second_solve)
+    rate = SelfTunedRate(spread, regularizer, options, mdp._usual_length, second_solve)
     control = replace(control, rate=rate)
     learner = partial(
-        FTRL, known, eta=Adaptive(rate), regularizer=regularizer, feedback=feedback, **options
+        FTRL, known.given, eta=Adaptive(rate), regularizer=regularizer, feedback=feedback, **options
     )
-    if features is not None and not (plain := LeastSquares(model, features, shown)).is_tabular:
+    if features is not None and not (plain := LeastSquares(known.mdp, features, shown)).is_tabular:
         fit = PredictedLeastSquares(plain)
         return learner(estimator=fit, hint=fit.hint, memory=fit.remember, tally=rate.stability)
     if not (shown.full or shown.weighted):  # the feedback model's own estimate has no prediction
         return learner(estimator=partial(_damped, shown, control), tally=rate.stability)
     textbook = shown.textbook and regularizer == SHANNON and not constraints
-    proven = textbook and known is mdp and not mdp.layout.has_cycles
+    proven = textbook and known.exact and not mdp.layout.has_cycles
     return learner(
         estimator=None if shown.full else control,
         hint=control.prediction,
@@ -114,22 +114,21 @@ class AdaptiveStatewise(Statewise):
 
     def __init__(
         self,
-        model: LayeredMDP | ConfidenceSet,
+        anytime: bool,
+        model: LayeredMDP | Layout,
+        episodes: int,
         *,
-        control: ControlVariate,
-        spread: float,
-        regularizer: Regularizer,
-        feedback: str,
+        regularizer: Regularizer | str = SHANNON,
+        feedback: str = "bandit",
+        **sets: Any,
     ) -> None:
-        self._control, self._spread = control, spread
-        self._remembered = control.prediction.recalled(None)
-        self._stability = np.ones(model.layout.n_states)
-        super().__init__(
-            model,
-            eta=_unit,
-            regularizer=regularizer,
-            feedback=feedback,
-        )
+        regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
+        known, self._control = _ingredients(anytime, model, episodes, regularizer, shown, sets)
+        episodes = _USUAL_EPISODES if anytime else episodes
+        self._spread = state_tradeoff(regularizer, known.polytope, episodes, full=True).range
+        self._remembered = self._control.prediction.recalled(None)
+        self._stability = np.ones(known.layout.n_states)
+        super().__init__(known, eta=_unit, regularizer=regularizer, feedback=feedback)
 
     def learn(self, episode: Episode) -> None:
         """Add Q̂ to the total, tune each state's rate, and step on the total and the prediction."""
@@ -178,35 +177,16 @@ class AdaptiveStatewise(Statewise):
         return losses, memory
 
 
-def _self_tuning_po(
-    anytime: bool,
-    model: LayeredMDP | Layout,
-    episodes: int,
-    *,
-    regularizer: Regularizer | str = SHANNON,
-    feedback: str = "bandit",
-    sets: SetOptions = POOLED,
-) -> AdaptiveStatewise:
-    """Policy optimisation with the parts of the self-tuning FTRL, and a rate for each state."""
-    regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
-    known, _, control = _ingredients(anytime, model, episodes, regularizer, shown, sets)
-    episodes = _USUAL_EPISODES if anytime else episodes
-    spread = state_tradeoff(regularizer, known, episodes, full=True).range
-    return AdaptiveStatewise(
-        known, control=control, spread=spread, regularizer=regularizer, feedback=feedback
-    )
-
-
 named(
     "anytime-po",
     transitions="either",
     doc="Policy optimisation with the parts of `anytime-ftrl`, and a rate for each state.",
-)(partial(_self_tuning_po, True))
+)(partial(AdaptiveStatewise, True))
 named(
     "ada-po",
     transitions="either",
     doc="Policy optimisation with the parts of `ada-ftrl`, and a rate for each state.",
-)(partial(_self_tuning_po, False))
+)(partial(AdaptiveStatewise, False))
 
 
 def _ingredients(
@@ -215,23 +195,22 @@ def _ingredients(
     episodes: int,
     regularizer: Regularizer,
     shown: Feedback,
-    sets: SetOptions,
-) -> tuple[Any, MDP, ControlVariate]:
-    """What is known of the transitions, the model or its first estimate, and the estimator."""
-    pooled = sets.pooled
-    if not isinstance(model, Layout):  # only the predictions are pooled
-        sets = sets._replace(pooled=False)
-    elif anytime and sets.kind in ("box", "l1") and (sets.width is None or callable(sets.width)):
-        width = sets.width or (l1_radius if sets.kind == "l1" else bernstein_width)
-        sets = sets._replace(width=partial(_at_all_times, width))
+    sets: dict[str, Any],
+) -> tuple[Knowledge, ControlVariate]:
+    """What is known of the transitions, and the estimator."""
+    pooled = sets.pop("pooled", None)  # predictions are pooled with known transitions too
+    kind, width = sets.get("kind"), sets.get("width")
+    if anytime and kind in ("box", "l1") and (width is None or callable(width)):
+        usual = l1_radius if kind == "l1" else bernstein_width
+        sets["width"] = partial(_at_all_times, width or usual)
     episodes = 1 if anytime else episodes
-    known = sets.knowledge(model, episodes, kind="beta")
-    mdp = known.estimate if isinstance(known, ConfidenceSet) else known
+    known = knowledge(model, episodes, sets, kind="beta", pooled=pooled)
+    mdp = known.estimate
     prediction = Prediction(known.layout, pools(known.layout, pooled), shown.full, anytime)
-    rate = any_tradeoff(SHANNON, mdp, episodes, full=False, mirror=True).best_rate(episodes)
+    rate = tradeoff(SHANNON, mdp, episodes, full=False, mirror=True).best_rate(episodes)
     powers = regularizer.on_pairs(mdp.layout, mdp._folded.pairs).powers
     cap = (_ANYTIME_CAP if anytime else _CAP) / rate
-    return known, mdp, ControlVariate(prediction, cap, rate, anytime, powers=powers)
+    return known, ControlVariate(prediction, cap, rate, anytime, powers=powers)
 
 
 def _at_all_times(width: Width, first: Floats, visits: Floats, log_term: float) -> Floats:
@@ -244,9 +223,10 @@ def _damped(
     shown: Feedback, control: ControlVariate, episode: Episode, history: History
 ) -> ArrayLike:
     """The feedback model's estimate, with this episode's γ if it takes one. A total is centred."""
-    gamma = control.limits(history.rounds + 1)[1] if shown.takes_gamma else 0.0
-    baseline = 0.5 if shown.takes_gamma and shown.total_only else 0.0
-    return shown.adjusted(gamma, baseline)(episode, history)
+    if not shown.takes_gamma:
+        return shown.estimator(episode, history)
+    _, gamma = control.limits(history.rounds + 1)
+    return shown.adjusted(gamma, 0.5 if shown.total_only else 0.0)(episode, history)
 
 
 def _unit(episode: int) -> float:

@@ -12,7 +12,9 @@ from occufrl.errors import InputError
 from occufrl.learners import kernels
 from occufrl.learners.base import State
 from occufrl.learners.feedback import feedback_model
-from occufrl.learners.policy_optimization import q_estimator, state_tradeoff
+from occufrl.learners.knowledge import Knowledge
+from occufrl.learners.policy_optimization import state_tradeoff
+from occufrl.learners.q_estimates import evaluated
 from occufrl.learners.rates import Tradeoff
 from occufrl.learners.registry import named
 from occufrl.learners.schedules import Schedule, as_schedule, at
@@ -20,6 +22,7 @@ from occufrl.learners.simplex import OVERFLOW
 from occufrl.learners.statewise import Statewise
 from occufrl.models.episode import Episode
 from occufrl.models.layered import LayeredMDP
+from occufrl.polytopes import OccupancyPolytope
 from occufrl.regularizers import SHANNON, Regularizer, Tsallis, as_regularizer
 
 
@@ -45,12 +48,11 @@ class Bandit(Statewise):
         initial_policy: ArrayLike | None = None,
         bound: Callable[[int], float] | None = None,
     ) -> None:
-        self._gamma = as_schedule("gamma", gamma, zero=True)
-        self._baseline = _inputs.number("baseline", baseline)
         super().__init__(
-            mdp,
+            Knowledge(mdp),
             eta=eta,
-            estimator=q_estimator("bandit", gamma, baseline),
+            gamma=gamma,
+            baseline=baseline,
             regularizer=regularizer,
             initial_policy=initial_policy,
             bound=bound,
@@ -86,8 +88,7 @@ class Bandit(Statewise):
             following,
         ):
             # The estimator says so if the arm played had no chance.
-            assert self._estimator is not None
-            self._estimator(episode, self._polytope, self._policy, number)
+            evaluated(episode, self._polytope, self._policy, at(gamma, number), self._baseline)
             raise InputError(OVERFLOW)
         self._keep(following)
 
@@ -105,24 +106,14 @@ class Bandit(Statewise):
         return floor
 
 
-def require_one_layer(name: str, mdp: LayeredMDP) -> None:
-    """Refuse a model that is not a bandit."""
-    if mdp.horizon > 1:
-        raise InputError(
-            f"{name} is a bandit learner and needs a model of one layer, such as "
-            f"LayeredMDP.bandit(n_actions), but this one has {mdp.horizon}; try po or ftrl"
-        )
-
-
-@named("follow-the-leader")
+@named("follow-the-leader", one_layer=True)
 def follow_the_leader(mdp: LayeredMDP, episodes: int, *, feedback: str = "full") -> Statewise:
     """Uniform over the arms of least total loss, with full information."""
-    require_one_layer("follow-the-leader", mdp)
     _require_full("follow-the-leader", feedback)
-    return Statewise(mdp, eta=1.0, regularizer=None, feedback=feedback)
+    return Statewise(Knowledge(mdp), eta=1.0, regularizer=None, feedback=feedback)
 
 
-@named("hedge")
+@named("hedge", one_layer=True)
 def hedge(
     mdp: LayeredMDP,
     episodes: int,
@@ -132,13 +123,12 @@ def hedge(
     initial_policy: ArrayLike | None = None,
 ) -> Statewise:
     """π ∝ exp(−η Σ ℓ), with full information. The default η is √(ln A/T)."""
-    require_one_layer("hedge", mdp)
     _require_full("hedge", feedback)
     terms = _tradeoff(SHANNON, mdp, episodes, full=True)
     eta = as_schedule("eta", terms.best_rate(episodes) if eta is None else eta)
     textbook = initial_policy is None and feedback_model(feedback).textbook
     return Statewise(
-        mdp,
+        Knowledge(mdp),
         eta=eta,
         feedback=feedback,
         initial_policy=initial_policy,
@@ -147,7 +137,6 @@ def hedge(
 
 
 def _exp3(
-    name: str,
     remedy: str | None,
     mdp: LayeredMDP,
     episodes: int,
@@ -159,7 +148,6 @@ def _exp3(
     initial_policy: ArrayLike | None = None,
 ) -> Bandit:
     """Exponential weights on importance-weighted losses. The `remedy` is η by default."""
-    require_one_layer(name, mdp)
     terms = _tradeoff(SHANNON, mdp, episodes, full=False)
     rate = terms.best_rate(episodes)
     if remedy == "exploration":
@@ -183,22 +171,22 @@ def _exp3(
 
 
 # Weighting the reward 1 − ℓ is weighting the loss with a baseline of 1.
-named("exp3-naive", doc="EXP3 on r/π, which is there to be seen failing.")(
-    partial(_exp3, "exp3-naive", None, baseline=1.0)
+named("exp3-naive", one_layer=True, doc="EXP3 on r/π, which is there to be seen failing.")(
+    partial(_exp3, None, baseline=1.0)
 )
-named("exp3-explore", doc="EXP3 on r/π′, playing π′ = (1 − Aη)π + η.")(
-    partial(_exp3, "exp3-explore", "exploration", baseline=1.0)
+named("exp3-explore", one_layer=True, doc="EXP3 on r/π′, playing π′ = (1 − Aη)π + η.")(
+    partial(_exp3, "exploration", baseline=1.0)
 )
-named("exp3", doc="EXP3 on the importance-weighted loss ℓ/π.")(partial(_exp3, "exp3", None))
-named("exp3-ix", doc="EXP3 with implicit exploration, on ℓ/(π + η).")(
-    partial(_exp3, "exp3-ix", "gamma")
+named("exp3", one_layer=True, doc="EXP3 on the importance-weighted loss ℓ/π.")(partial(_exp3, None))
+named("exp3-ix", one_layer=True, doc="EXP3 with implicit exploration, on ℓ/(π + η).")(
+    partial(_exp3, "gamma")
 )
-named("exp3-wrong-bias", doc="EXP3 on r/(π + η), which is there to be seen failing.")(
-    partial(_exp3, "exp3-wrong-bias", "gamma", baseline=1.0)
-)
+named(
+    "exp3-wrong-bias", one_layer=True, doc="EXP3 on r/(π + η), which is there to be seen failing."
+)(partial(_exp3, "gamma", baseline=1.0))
 
 
-@named("tsallis-inf")
+@named("tsallis-inf", one_layer=True)
 def tsallis_inf(
     mdp: LayeredMDP,
     episodes: int,
@@ -208,14 +196,14 @@ def tsallis_inf(
     initial_policy: ArrayLike | None = None,
 ) -> Bandit:
     """After Zimmert and Seldin: ψ = −4 Σ√w, with η = 2/√t, or 4/√t at reduced variance."""
-    require_one_layer("tsallis-inf", mdp)
     choices = ("importance-weighted", "reduced-variance")
     reduced = _inputs.one_of("estimator of tsallis-inf", estimator, choices) == choices[1]
     contexts = mdp._folded.n_states
     textbook = eta is None and initial_policy is None and not reduced and contexts == 1
+    usual = partial(_decaying, (4 if reduced else 2) / math.sqrt(contexts))
     return Bandit(
         mdp,
-        eta=partial(_decaying, (4 if reduced else 2) / math.sqrt(contexts)) if eta is None else eta,
+        eta=usual if eta is None else as_schedule("eta", eta),
         regularizer=2 * Tsallis(0.5),
         baseline=0.5 if reduced else 0.0,
         reduced_variance=reduced,
@@ -224,7 +212,7 @@ def tsallis_inf(
     )
 
 
-@named("mirror-descent")
+@named("mirror-descent", one_layer=True)
 def mirror_descent(
     mdp: LayeredMDP,
     episodes: int,
@@ -237,16 +225,16 @@ def mirror_descent(
     initial_policy: ArrayLike | None = None,
 ) -> Statewise:
     """argmin ⟨π, ℓ̂⟩ + D_ψ(π, π_t)/η on one layer, for any regularizer."""
-    require_one_layer("mirror-descent", mdp)
     regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
     terms = _tradeoff(regularizer, mdp, episodes, full=shown.full)
     eta = as_schedule("eta", terms.best_rate(episodes) if eta is None else eta)
     gamma = as_schedule("gamma", gamma, zero=True)
     textbook = terms.proven and shown.textbook and not baseline and initial_policy is None
     return Statewise(
-        mdp,
+        Knowledge(mdp),
         eta=eta,
-        estimator=q_estimator(feedback, gamma, baseline),
+        gamma=gamma,
+        baseline=baseline,
         regularizer=regularizer,
         feedback=feedback,
         mirror=True,
@@ -262,7 +250,7 @@ def _require_full(name: str, feedback: str) -> None:
 
 def _tradeoff(regularizer: Regularizer, mdp: LayeredMDP, episodes: int, *, full: bool) -> Tradeoff:
     """A context of probability μ has 1/μ times the variance, and μ times the weight in regret."""
-    terms = state_tradeoff(regularizer, mdp, episodes, full=full)
+    terms = state_tradeoff(regularizer, OccupancyPolytope(mdp), episodes, full=full)
     return terms if full else terms._replace(stability=terms.stability * mdp._folded.n_states)
 
 

@@ -51,8 +51,6 @@ class Learner(ABC):
     _weighs_by_policy = False
     #: Whether `learn` is right for an episode of an earlier policy, and for a total loss.
     _takes_delay = _takes_totals = True
-    #: Whether it is right for a `StationaryMDP`, whose episodes vary in length.
-    _takes_cycles = True
 
     def __init__(
         self,
@@ -65,7 +63,7 @@ class Learner(ABC):
         self.feedback = _inputs.one_of("feedback", feedback, FEEDBACK)
         if FEEDBACK[feedback].total_only and not self._takes_totals:
             raise InputError(NO_TOTALS)
-        if self.layout.has_cycles and (not self._takes_cycles or FEEDBACK[feedback].total_only):
+        if self.layout.has_cycles and FEEDBACK[feedback].total_only:
             raise InputError(NO_CYCLES)
         self.rounds = 0
         self._kernel = None if isinstance(model, Layout) else model._kernel
@@ -146,6 +144,21 @@ class Learner(ABC):
     def _rollout(self, mdp: MDP, simulator: Simulator) -> CompiledRollout | None:
         """A compiled way to play and learn from many episodes. The general path is the default."""
         return None
+
+
+class TabularLearner(Learner):
+    """Keeps its policy as a table, and a confidence set if it has one."""
+
+    _policy: Floats
+    _confidence: ConfidenceSet | None = None
+
+    @property
+    def policy(self) -> Floats:
+        return self._policy
+
+    @property
+    def confidence(self) -> ConfidenceSet | None:
+        return self._confidence
 
 
 def nested(prefix: str, state: State) -> State:

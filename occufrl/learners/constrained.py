@@ -14,21 +14,21 @@ from occufrl import _inputs, passes
 from occufrl._inputs import Floats, frozen
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
-from occufrl.learners.base import Learner, State, nested, part_of
-from occufrl.learners.knowledge import SetOptions
+from occufrl.learners.base import State, TabularLearner, nested, part_of
+from occufrl.learners.knowledge import empty_set
 from occufrl.learners.registry import named
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
 from occufrl.polytopes import ConfidencePolytope
 from occufrl.polytopes.budgets import Budget, Budgets, cost_tables
 
-# The least room that the safe policy is taken to leave, as a share of an episode's range of cost.
+# The least slack that the safe policy is taken to leave, as a share of an episode's range of cost.
 _LEAST_SLACK = 0.01
-_TIGHT = SetOptions(kind="beta", pooled=None, delta=0.05)
+_TIGHT: dict[str, Any] = {"kind": "beta", "pooled": None, "delta": 0.05}
 
 
 @named("opt-cmdp", transitions="unknown")
-class OptimisticCMDP(Learner):
+class OptimisticCMDP(TabularLearner):
     """After Efroni, Mannor and Pirotta (2020): the least plausible losses and costs, over Ω_t.
 
     Of a `Budget` it uses the limit and the range of the cost, and the table only if `known_costs`.
@@ -36,7 +36,7 @@ class OptimisticCMDP(Learner):
     bonus_scale·range·√(ι/(2N)) of the truth. The set and the means each take half of `delta`.
     """
 
-    _takes_cycles = False
+    _confidence: ConfidenceSet
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class OptimisticCMDP(Learner):
         constraints: Sequence[Budget | float] = (),
         known_costs: bool = False,
         bonus_scale: float = 1.0,
-        sets: SetOptions = _TIGHT,
+        **sets: Any,
     ) -> None:
         super().__init__(layout)
         self._limits, tables = _read_constraints(layout, constraints, known_costs)
@@ -60,21 +60,12 @@ class OptimisticCMDP(Learner):
             np.zeros((len(self._most), *layout.shape)),
             np.zeros(layout.shape),
         )
-        half = _inputs.fraction("delta", sets.delta) / 2
+        sets = _TIGHT | sets
+        half = _inputs.fraction("delta", sets["delta"]) / 2
         log_term = math.log(2 * episodes * len(self._most) * layout.available.sum() / half)
         self._width = _inputs.nonnegative("bonus_scale", bonus_scale) * math.sqrt(log_term / 2)
-        self._confidence = sets._replace(delta=half).confidence(layout, episodes)
+        self._confidence = empty_set(layout, episodes, sets | {"delta": half})
         self._policy = self._planned(self._confidence.polytope, self._sums, self._visits)
-
-    @property
-    def policy(self) -> Floats:
-        """The policy of the latest linear program."""
-        return self._policy
-
-    @property
-    def confidence(self) -> ConfidenceSet:
-        """The current confidence set."""
-        return self._confidence
 
     def learn(self, episode: Episode) -> None:
         """Count the episode, and solve the program again."""
@@ -156,14 +147,14 @@ class DOPE(OptimisticCMDP):
         safe_policy: ArrayLike | None = None,
         known_costs: bool = False,
         bonus_scale: float = 1.0,
-        sets: SetOptions = _TIGHT,
+        **sets: Any,
     ) -> None:
         if constraints and safe_policy is None:
             raise InputError(
                 'dope needs a safe_policy that keeps the budgets: a table, "uniform", or the label '
                 "of an action. opt-cmdp needs none"
             )
-        _inputs.one_of("kind of box", sets.kind, ("beta", "box"))
+        _inputs.one_of("kind of box", (_TIGHT | sets)["kind"], ("beta", "box"))
         self._safe = _read_policy(layout, "uniform" if safe_policy is None else safe_policy)
         super().__init__(
             layout,
@@ -171,7 +162,7 @@ class DOPE(OptimisticCMDP):
             constraints=constraints,
             known_costs=known_costs,
             bonus_scale=bonus_scale,
-            sets=sets,
+            **sets,
         )
 
     def _solved(self, polytope: ConfidencePolytope, means: Floats, radii: Floats) -> Floats:

@@ -5,7 +5,7 @@ import numpy as np
 from occufrl import _inputs
 from occufrl._inputs import Booleans, Floats, Integers, Seed, frozen
 from occufrl.errors import InputError
-from occufrl.learners.base import Learner, State
+from occufrl.learners.base import State, TabularLearner
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
 
@@ -13,7 +13,7 @@ from occufrl.models.layout import Layout
 _ROUNDING = 1e-12
 
 
-class DiscountedPSRL(Learner):
+class DiscountedPSRL(TabularLearner):
     """Before each episode, plans in a model drawn from the posterior, with the priors of `PSRL`.
 
     An episode does not show where its last step led. Without a goal, only the discount can have
@@ -33,11 +33,6 @@ class DiscountedPSRL(Learner):
         self._seen = np.zeros((2, *layout.shape))  # each pair's visits, and its total loss
         self._key = int(_inputs.generator(seed).integers(2**53))
         self._plan(0)
-
-    @property
-    def policy(self) -> Floats:
-        """The best policy of the latest draw."""
-        return self._policy
 
     def learn(self, episode: Episode) -> None:
         """Count the episode, and plan in a new draw."""

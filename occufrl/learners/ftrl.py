@@ -15,6 +15,7 @@ from occufrl.learners.base import NO_CYCLES, NO_TOTALS, Learner, State, nested, 
 from occufrl.learners.batch import Rule, Simulator
 from occufrl.learners.feedback import FEEDBACK
 from occufrl.learners.history import Adaptive, History, step_of_policy
+from occufrl.learners.knowledge import Knowledge
 from occufrl.learners.rollout import CompiledRollout
 from occufrl.learners.sharing import FixedShare
 from occufrl.models.episode import Episode
@@ -73,16 +74,11 @@ class FTRL(Learner):
         solver: Solver | str = "auto",
         bound: Callable[[int], float] | None = None,
     ) -> None:
-        if not isinstance(model, MDP | ConfidenceSet):
-            raise InputError(
-                f"model must be a LayeredMDP, a StationaryMDP or a ConfidenceSet, not {model!r}"
-            )
-        confidence = model if isinstance(model, ConfidenceSet) else None
-        known = model if isinstance(model, MDP) else model.layout
-        super().__init__(known, feedback=feedback, bound=bound)
-        if confidence is not None and self.layout.has_cycles:
+        known = Knowledge(model)
+        super().__init__(known.mdp or known.layout, feedback=feedback, bound=bound)
+        if not known.exact and self.layout.has_cycles:
             raise InputError(NO_CYCLES)
-        if confidence is not None and FEEDBACK[feedback].total_only and estimator is None:
+        if not known.exact and FEEDBACK[feedback].total_only and estimator is None:
             raise InputError(NO_TOTALS)
         parts = {"estimator": estimator, "hint": hint, "tally": tally, "memory": memory}
         for name, part in parts.items():
@@ -108,8 +104,8 @@ class FTRL(Learner):
         self._stated: tuple[Rule, object, object] | None = None
 
         self._zeros = frozen(np.zeros(self.layout.shape))
-        start = History(self.layout, 0, 0, self._zeros, self._zeros, confidence=confidence)
-        polytope = self._polytope_of(model)
+        start = History(self.layout, 0, 0, self._zeros, self._zeros, confidence=known.confidence)
+        polytope = OccupancyPolytope(known.estimate) if on_estimate else known.polytope
         self._initial = (
             None if initial_policy is None else self._step_at(polytope, start, initial_policy)
         )
@@ -271,14 +267,12 @@ class FTRL(Learner):
         self._history = history._replace(step=step, hint=hint)
         self._record(step.residual, step.gap)
 
-    def _polytope_of(self, model: MDP | ConfidenceSet) -> Polytope:
-        if isinstance(model, MDP):
-            return OccupancyPolytope(model)
-        return OccupancyPolytope(model.estimate) if self._on_estimate else model.polytope
+    def _polytope_of(self, confidence: ConfidenceSet) -> Polytope:
+        return OccupancyPolytope(confidence.estimate) if self._on_estimate else confidence.polytope
 
     def _step_at(self, polytope: Polytope, history: History, policy: ArrayLike) -> Step:
         """The point of the initial policy."""
-        if history.confidence is not None or not isinstance(polytope, OccupancyPolytope):
+        if history.confidence is not None:
             raise InputError("initial_policy needs known transitions")
         table = self.layout.as_policy(policy, "initial_policy")
         regularizer = _chosen(self.regularizer, history)

@@ -9,6 +9,7 @@ import numpy as np
 from occufrl._inputs import Floats
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
+from occufrl.learners.q_estimates import visit_probability
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
 from occufrl.polytopes import Polytope
@@ -36,20 +37,23 @@ class History(NamedTuple):
         With average reward it is the expected visits in the block, given its first state.
         """
         assert self.step is not None
-        seen = episode.states, episode.actions
-        if self.layout.average:
-            return self.step.polytope._expected_visits(self.step.policy, episode)[seen]
         if self.confidence is None:
-            now = self.step.occupancy[seen]
-            return (
-                now if episode.policy is None else np.maximum(now, self._played(episode)[1][seen])
-            )
-        reach, policy = self.confidence.polytope._reach, self.step.policy
-        upper: Floats = reach(policy, episode.states, -1.0) * policy[seen]
-        if episode.policy is not None:
-            then = reach(episode.policy, episode.states, -1.0) * episode.policy[seen]
-            upper = np.maximum(upper, then)
-        return upper
+            return self._visits(episode)[episode.states, episode.actions]
+        polytope = self.confidence.polytope
+        upper = visit_probability(polytope, self.step.policy, episode)
+        if episode.policy is None:
+            return upper
+        return np.maximum(upper, visit_probability(polytope, episode.policy, episode))
+
+    def _visits(self, episode: Episode) -> Floats:
+        """`visit_probability` at every pair, for known transitions."""
+        step = self.step
+        assert step is not None
+        if self.layout.average:
+            return step.polytope._expected_visits(step.policy, episode)
+        if episode.policy is None:
+            return step.occupancy
+        return np.maximum(step.occupancy, step.polytope._occupancy(episode.policy))
 
     def _played(self, episode: Episode) -> tuple[Floats, Floats]:
         """The policy that played the episode, and its occupancy."""

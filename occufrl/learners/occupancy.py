@@ -18,8 +18,7 @@ from occufrl.learners.base import NO_TOTALS
 from occufrl.learners.feedback import NO_WEIGHTS, Feedback, feedback_model
 from occufrl.learners.ftrl import FTRL, Rate
 from occufrl.learners.history import Adaptive, History
-from occufrl.learners.knowledge import UNPOOLED, SetOptions
-from occufrl.learners.lengths import any_tradeoff
+from occufrl.learners.knowledge import empty_set, knowledge
 from occufrl.learners.linear.estimator import LeastSquares
 from occufrl.learners.rates import Tradeoff, positive_log, tradeoff
 from occufrl.learners.registry import named
@@ -50,7 +49,7 @@ def _known_transitions(
 ) -> FTRL:
     """FTRL or mirror descent over Ω, at the rate that minimises the theory's bound."""
     regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
-    terms = any_tradeoff(regularizer, mdp, episodes, full=shown.full, mirror=mirror)
+    terms = tradeoff(regularizer, mdp, episodes, full=shown.full, mirror=mirror)
     if shown.total_only:
         terms = _for_totals(terms, mdp.horizon)
     if features is not None:
@@ -98,16 +97,16 @@ def _unknown_transitions(
     baseline: float = 0.0,
     estimator: Estimator | None = None,
     hint: Callable[[History], ArrayLike] | None = None,
-    sets: SetOptions = UNPOOLED,
     share: float = 0.0,
     constraints: Sequence[Budget] = (),
     solver: Solver | str = "auto",
+    **sets: Any,
 ) -> FTRL:
     """FTRL or mirror descent over Ω_t, weighting by the upper occupancy bound."""
     regularizer, shown = as_regularizer(regularizer), feedback_model(feedback)
     if shown.total_only and estimator is None:
         raise InputError(NO_TOTALS)
-    confidence, full = sets.confidence(layout, episodes), shown.full
+    confidence, full = empty_set(layout, episodes, sets), shown.full
     horizon, pairs, delta = layout.horizon, int(layout.available.sum()), confidence.delta
     if not mirror:
         rate = tradeoff(
@@ -154,7 +153,7 @@ named(
     "uc-o-reps",
     transitions="unknown",
     doc="After Rosenberg and Mansour (2019): mirror descent on triples over an L1 ball.",
-)(partial(_unknown_transitions, True, on="triples", sets=SetOptions(kind="l1"), feedback="full"))
+)(partial(_unknown_transitions, True, on="triples", kind="l1", feedback="full"))
 
 
 @named("bobw", transitions="either")
@@ -164,23 +163,21 @@ def best_of_both_worlds(
     *,
     beta: float | None = None,
     eta: float = 1.0,
-    sets: SetOptions = UNPOOLED,
     constraints: Sequence[Budget] = (),
     solver: Solver | str = "auto",
+    **sets: Any,
 ) -> FTRL:
     """Jin, Huang and Luo (2021): ψ_t = −√t Σ√q / η − β Σ ln q, with t counted within an epoch."""
     barrier = _inputs.nonnegative("beta", 128 * model.horizon**4 if beta is None else beta)
     hybrid = Adaptive(partial(_hybrid, _inputs.positive("eta", eta), barrier * LogBarrier()))
-    known = sets.knowledge(model, episodes, delta=max(episodes, 2) ** -3.0, box_width=_bobw_width)
-    if isinstance(known, LayeredMDP):
-        return FTRL(known, eta=1.0, regularizer=hybrid, constraints=constraints, solver=solver)
+    known = knowledge(model, episodes, sets, delta=max(episodes, 2) ** -3.0, box_width=_bobw_width)
     return FTRL(
-        known,
+        known.given,
         eta=1.0,
         regularizer=hybrid,
-        estimator=_with_bonus,
-        on_estimate=True,
-        restart=True,
+        estimator=None if known.exact else _with_bonus,
+        on_estimate=not known.exact,
+        restart=not known.exact,
         constraints=constraints,
         solver=solver,
     )

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from occufrl import _inputs
 from occufrl._inputs import Floats, Integers, frozen
 from occufrl.errors import InputError
-from occufrl.learners.bandits import require_one_layer
-from occufrl.learners.base import Learner, State
+from occufrl.learners.base import State, TabularLearner
 from occufrl.learners.feedback import FEEDBACK, feedback_model
 from occufrl.learners.rates import positive_log
 from occufrl.learners.registry import named
@@ -30,13 +29,12 @@ class Batch(NamedTuple):
     advantages: Floats
 
 
-class SoftmaxLearner(Learner):
+class SoftmaxLearner(TabularLearner):
     """Plays a softmax policy, and moves its parameters `theta` after each batch of episodes.
 
     `baseline` is a loss, or "mean" for the mean of ½ and the context's earlier losses.
     """
 
-    _takes_cycles = False
     _weighs_by_policy, _takes_delay, _takes_totals = True, False, False
 
     def __init__(
@@ -63,11 +61,6 @@ class SoftmaxLearner(Learner):
         self._loss_sums, self._visits = np.full(mdp.n_states, 0.5), np.ones(mdp.n_states)
         self._waiting: list[tuple[int, int, float]] = []
         self._move_to(np.zeros(softmax.shape))
-
-    @property
-    def policy(self) -> Floats:
-        """The softmax policy of `theta`."""
-        return self._policy
 
     @abstractmethod
     def _improve(self, seen: Batch | Floats, eta: float) -> None:
@@ -134,8 +127,28 @@ class SoftmaxLearner(Learner):
         return np.asarray(losses - (self._policy * losses).sum(axis=1, keepdims=True))
 
 
+@named("reinforce", one_layer=True)
 class Reinforce(SoftmaxLearner):
-    """θ ← θ − η·(ℓ − b)·∇ ln π(a|x), or θ ← θ − η·∇⟨q, ℓ⟩ with full information."""
+    """The policy gradient of a softmax policy, on one layer.
+
+    θ ← θ − η·(ℓ − b)·∇ ln π(a|x), or θ ← θ − η·∇⟨q, ℓ⟩ with full information.
+    """
+
+    def __init__(
+        self,
+        mdp: LayeredMDP,
+        episodes: int,
+        *,
+        features: ArrayLike | None = None,
+        eta: Schedule | None = None,
+        baseline: float | str = 0.0,
+        feedback: str = "bandit",
+        initial_policy: ArrayLike | None = None,
+    ) -> None:
+        softmax = Softmax(mdp.layout, features, initial_policy)
+        if eta is None:
+            eta = min(1, 10 / math.sqrt(episodes)) / softmax.spread
+        super().__init__(mdp, softmax, eta=eta, baseline=baseline, feedback=feedback)
 
     def _improve(self, seen: Batch | Floats, eta: float) -> None:
         if isinstance(seen, Batch):
@@ -146,29 +159,49 @@ class Reinforce(SoftmaxLearner):
         self._move_to(self.theta - eta * gradient)
 
 
+@named("npg", one_layer=True)
 class NaturalGradient(SoftmaxLearner):
-    """θ ← θ − η·h, where h = F⁺g, or h regresses a batch's advantages on ∇ ln π(a|x)."""
+    """The natural policy gradient, by the Fisher matrix or by regression, on one layer.
+
+    θ ← θ − η·h, where h = F⁺g, or h regresses a batch's advantages on ∇ ln π(a|x).
+    """
 
     def __init__(
         self,
         mdp: LayeredMDP,
-        softmax: Softmax,
+        episodes: int,
         *,
-        regression: bool,
-        damping: float,
-        eta: Schedule,
-        baseline: float | str,
-        batch_size: int,
-        feedback: str,
+        features: ArrayLike | None = None,
+        method: str = "fisher",
+        eta: Schedule | None = None,
+        baseline: float | str | None = None,
+        batch_size: int | None = None,
+        damping: float | None = None,
+        feedback: str = "bandit",
+        initial_policy: ArrayLike | None = None,
     ) -> None:
+        softmax, shown = Softmax(mdp.layout, features, initial_policy), feedback_model(feedback)
+        sampled = _inputs.one_of("method of npg", method, ("fisher", "regression")) != "fisher"
+        sampled, dimension = sampled and shown.weighted, math.prod(softmax.shape)
+        if batch_size is None:
+            batch_size = math.isqrt(episodes) if sampled else 1
+        batch_size = _inputs.count("batch_size", batch_size)
+        if eta is None:
+            variance = 1 if shown.full else dimension
+            eta = batch_size * math.sqrt(positive_log(mdp.n_actions) / (variance * episodes))
+        # A batch that holds only the likeliest actions has scores near 0. Fitting advantages that
+        # are far from 0 with them, or fitting without damping, would send h far.
+        if baseline is None:
+            baseline = "mean" if sampled else 0.0
+        if damping is None:
+            damping = softmax.spread / (dimension * batch_size) if sampled else 0.0
         super().__init__(
             mdp, softmax, eta=eta, baseline=baseline, batch_size=batch_size, feedback=feedback
         )
-        self._regression, self._damping = regression, _inputs.nonnegative("damping", damping)
+        self._regression, self._damping = sampled, _inputs.nonnegative("damping", damping)
 
     def _improve(self, seen: Batch | Floats, eta: float) -> None:
-        weights = self._occupancy()
-        sampled = self._regression and isinstance(seen, Batch)
+        weights, sampled = self._occupancy(), self._regression
         if isinstance(seen, Batch):
             pairs = seen.contexts * self.layout.n_actions + seen.actions
             sums = np.bincount(pairs, seen.advantages, weights.size).reshape(weights.shape)
@@ -194,65 +227,3 @@ def log_gradient(policy: Floats, actions: Integers, factors: Floats) -> Floats:
     by_logit = -factors[:, None] * policy
     by_logit[np.arange(len(actions)), actions] += factors
     return by_logit
-
-
-@named("reinforce")
-def reinforce(
-    mdp: LayeredMDP,
-    episodes: int,
-    *,
-    features: ArrayLike | None = None,
-    eta: Schedule | None = None,
-    baseline: float | str = 0.0,
-    feedback: str = "bandit",
-    initial_policy: ArrayLike | None = None,
-) -> Reinforce:
-    """The policy gradient of a softmax policy, on one layer."""
-    require_one_layer("reinforce", mdp)
-    softmax = Softmax(mdp.layout, features, initial_policy)
-    if eta is None:
-        eta = min(1, 10 / math.sqrt(episodes)) / softmax.spread
-    return Reinforce(mdp, softmax, eta=eta, baseline=baseline, feedback=feedback)
-
-
-@named("npg")
-def natural_policy_gradient(
-    mdp: LayeredMDP,
-    episodes: int,
-    *,
-    features: ArrayLike | None = None,
-    method: str = "fisher",
-    eta: Schedule | None = None,
-    baseline: float | str | None = None,
-    batch_size: int | None = None,
-    damping: float | None = None,
-    feedback: str = "bandit",
-    initial_policy: ArrayLike | None = None,
-) -> NaturalGradient:
-    """The natural policy gradient, by the Fisher matrix or by regression, on one layer."""
-    require_one_layer("npg", mdp)
-    softmax, shown = Softmax(mdp.layout, features, initial_policy), feedback_model(feedback)
-    sampled = _inputs.one_of("method of npg", method, ("fisher", "regression")) != "fisher"
-    sampled, dimension = sampled and shown.weighted, math.prod(softmax.shape)
-    if batch_size is None:
-        batch_size = math.isqrt(episodes) if sampled else 1
-    batch_size = _inputs.count("batch_size", batch_size)
-    if eta is None:
-        variance = 1 if shown.full else dimension
-        eta = batch_size * math.sqrt(positive_log(mdp.n_actions) / (variance * episodes))
-    # A batch that holds only the likeliest actions has scores near 0. Fitting advantages that are
-    # far from 0 with them, or fitting without damping, would send h far.
-    if baseline is None:
-        baseline = "mean" if sampled else 0.0
-    if damping is None:
-        damping = softmax.spread / (dimension * batch_size) if sampled else 0.0
-    return NaturalGradient(
-        mdp,
-        softmax,
-        regression=sampled,
-        damping=damping,
-        eta=eta,
-        baseline=baseline,
-        batch_size=batch_size,
-        feedback=feedback,
-    )

@@ -2,25 +2,25 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occufrl import _inputs
 from occufrl._inputs import Floats
 from occufrl.confidence import ConfidenceSet
-from occufrl.errors import InputError
 from occufrl.learners import q_estimates
 from occufrl.learners.base import Learner, State
-from occufrl.learners.feedback import NO_WEIGHTS, feedback_model
-from occufrl.learners.knowledge import UNPOOLED, SetOptions
+from occufrl.learners.feedback import feedback_model
+from occufrl.learners.knowledge import Knowledge, knowledge
 from occufrl.learners.rates import Tradeoff, tradeoff
 from occufrl.learners.registry import named
 from occufrl.learners.schedules import Schedule, as_schedule, times
-from occufrl.learners.statewise import QEstimator, Statewise
+from occufrl.learners.statewise import Statewise
 from occufrl.models.episode import Episode
 from occufrl.models.layered import MDP, LayeredMDP
 from occufrl.models.layout import Layout
+from occufrl.polytopes import Polytope
 from occufrl.regularizers import SHANNON, Regularizer, as_regularizer
 
 
@@ -52,7 +52,7 @@ def uniform(model: MDP | Layout, episodes: int) -> Uniform:
 
 @named("po")
 def policy_optimization(
-    model: LayeredMDP | ConfidenceSet,
+    model: MDP | ConfidenceSet,
     episodes: int,
     *,
     regularizer: Regularizer | str = SHANNON,
@@ -63,8 +63,9 @@ def policy_optimization(
     initial_policy: ArrayLike | None = None,
 ) -> Statewise:
     """Algorithm 2. The default η and γ minimise Theorem 2's γ|X||A|T + H ln|A|/η + ηH³T/γ."""
-    regularizer, horizon, pairs = as_regularizer(regularizer), model.layout.horizon, _pairs(model)
-    terms = state_tradeoff(regularizer, model, episodes, full=True)
+    regularizer, known = as_regularizer(regularizer), Knowledge(model)
+    horizon, pairs = known.layout.horizon, known.n_pairs
+    terms = state_tradeoff(regularizer, known.polytope, episodes, full=True)
     rate, bias = terms.best_rate(episodes) / horizon, 0.0
     shown = feedback_model(feedback)
     if not shown.full:
@@ -73,14 +74,15 @@ def policy_optimization(
     eta = as_schedule("eta", rate if eta is None else eta)
     gamma = as_schedule("gamma", bias * shown.weighted if gamma is None else gamma, zero=True)
     textbook = regularizer == SHANNON and not baseline and initial_policy is None
-    known, bound = isinstance(model, LayeredMDP) and shown.textbook, None
-    if textbook and known and isinstance(eta, float) and isinstance(gamma, float) and gamma:
+    proven, bound = textbook and known.exact and shown.textbook, None
+    if proven and isinstance(eta, float) and isinstance(gamma, float) and gamma:
         theorem = Tradeoff(horizon * terms.range, horizon**3 / gamma, drift=gamma * pairs)
         bound = partial(theorem.bound, eta)
     return Statewise(
-        model,
+        known,
         eta=eta,
-        estimator=q_estimator(feedback, gamma, baseline),
+        gamma=gamma,
+        baseline=baseline,
         regularizer=regularizer,
         feedback=feedback,
         initial_policy=initial_policy,
@@ -100,9 +102,9 @@ def with_bonuses(
     initial_policy: ArrayLike | None = None,
 ) -> Statewise:
     """Algorithm 3. The default η minimises Theorem 3's H ln|A|/η + 2ηH²|X||A|T + 4ηH⁵T."""
-    regularizer, horizon = as_regularizer(regularizer), mdp.horizon
-    terms = state_tradeoff(regularizer, mdp, episodes, full=True)
-    stability = terms.stability * (2 * horizon**2 * _pairs(mdp) + 4 * horizon**5)
+    regularizer, known, horizon = as_regularizer(regularizer), Knowledge(mdp), mdp.horizon
+    terms = state_tradeoff(regularizer, known.polytope, episodes, full=True)
+    stability = terms.stability * (2 * horizon**2 * known.n_pairs + 4 * horizon**5)
     theorem, limit = Tradeoff(horizon * terms.range, stability), 1 / (2 * horizon**2)
     eta = as_schedule("eta", min(limit, theorem.best_rate(episodes)) if eta is None else eta)
     gamma = as_schedule("gamma", times(horizon, eta) if gamma is None else gamma)
@@ -111,9 +113,11 @@ def with_bonuses(
         proven = eta <= limit and math.isclose(gamma, eta * horizon, rel_tol=1e-12)
         bound = partial(theorem.bound, eta) if proven else None
     return Statewise(
-        mdp,
+        known,
         eta=eta,
-        estimator=partial(q_estimates.with_bonus, gamma, _inputs.number("baseline", baseline)),
+        estimator=q_estimates.with_bonus,
+        gamma=gamma,
+        baseline=baseline,
         regularizer=regularizer,
         initial_policy=initial_policy,
         bound=bound,
@@ -130,20 +134,20 @@ def with_dilated_bonuses(
     gamma: Schedule | None = None,
     baseline: float = 0.0,
     initial_policy: ArrayLike | None = None,
-    sets: SetOptions = UNPOOLED,
+    **sets: Any,
 ) -> Statewise:
     """After Luo, Wei and Lee (2021)."""
-    known = sets.knowledge(model, episodes, box_width=_dilated_width)
+    known = knowledge(model, episodes, sets, box_width=_dilated_width)
     horizon = model.horizon
-    rate = min(1 / (24 * horizon**3), 1 / math.sqrt(_pairs(known) * horizon * episodes))
+    rate = min(1 / (24 * horizon**3), 1 / math.sqrt(known.n_pairs * horizon * episodes))
     eta = as_schedule("eta", rate if eta is None else eta)
     gamma = as_schedule("gamma", times(2 * horizon, eta) if gamma is None else gamma)
     return Statewise(
         known,
         eta=eta,
-        estimator=partial(
-            q_estimates.with_dilated_bonus, gamma, _inputs.number("baseline", baseline)
-        ),
+        estimator=q_estimates.with_dilated_bonus,
+        gamma=gamma,
+        baseline=baseline,
         regularizer=as_regularizer(regularizer),
         initial_policy=initial_policy,
     )
@@ -159,11 +163,11 @@ def optimistic_policy_optimization(
     gamma: Schedule | None = None,
     baseline: float = 0.0,
     initial_policy: ArrayLike | None = None,
-    sets: SetOptions = UNPOOLED,
+    **sets: Any,
 ) -> Statewise:
     """After Shani, Efroni, Rosenberg and Mannor (2020): Algorithm 2 over a confidence set."""
     return policy_optimization(
-        sets.knowledge(model, episodes),
+        knowledge(model, episodes, sets).given,
         episodes,
         regularizer=regularizer,
         eta=eta,
@@ -173,31 +177,15 @@ def optimistic_policy_optimization(
     )
 
 
-def q_estimator(feedback: str, gamma: Schedule, baseline: float) -> QEstimator | None:
-    """Algorithm 2's estimate of Q, or None where the feedback model has its own of the losses."""
-    if feedback_model(feedback).weighted:
-        gamma = as_schedule("gamma", gamma, zero=True)
-        return partial(q_estimates.evaluated, gamma, _inputs.number("baseline", baseline))
-    if gamma or baseline:
-        raise InputError(NO_WEIGHTS)
-    return None
-
-
 def state_tradeoff(
-    regularizer: Regularizer, model: LayeredMDP | ConfidenceSet, episodes: int, *, full: bool
+    regularizer: Regularizer, polytope: Polytope, episodes: int, *, full: bool
 ) -> Tradeoff:
     """The range and stability of the bandit problem at the state with the most actions."""
-    layout = model.layout
-    pairs = model.reachable if isinstance(model, LayeredMDP) else model.polytope.reachable
+    layout, pairs = polytope.layout, polytope.reachable
     state = int(pairs.sum(axis=1).argmax())
     arms = state * layout.n_actions + np.flatnonzero(pairs[state])
     phi = regularizer.on_pairs(layout, arms)
     return tradeoff(phi, LayeredMDP.bandit(len(arms)), episodes, full=full, mirror=True)
-
-
-def _pairs(model: LayeredMDP | ConfidenceSet) -> int:
-    """|X||A|."""
-    return int((model.reachable if isinstance(model, LayeredMDP) else model.layout.available).sum())
 
 
 def _dilated_width(estimate: Floats, visits: Floats, log_term: float) -> Floats:

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from occufrl import _inputs
 from occufrl._inputs import Floats, Seed
 from occufrl.errors import InputError
-from occufrl.learners.bandits import require_one_layer
 from occufrl.learners.base import State
 from occufrl.learners.policy_gradient import Batch, SoftmaxLearner, log_gradient
 from occufrl.learners.registry import named
@@ -20,6 +19,7 @@ from occufrl.models.layered import LayeredMDP
 _MOST_DOUBLINGS = 20
 
 
+@named("ppo", one_layer=True)
 class PPO(SoftmaxLearner):
     """Minibatch gradient descent on mean(ρ·(ℓ − b) + KL/η), where ρ = π_θ(a|x)/π_old(a|x)."""
 
@@ -41,7 +41,6 @@ class PPO(SoftmaxLearner):
         initial_policy: ArrayLike | None = None,
         seed: Seed = 0,
     ) -> None:
-        require_one_layer("ppo", mdp)
         super().__init__(
             mdp,
             Softmax(mdp.layout, features, initial_policy),
@@ -117,6 +116,3 @@ class PPO(SoftmaxLearner):
             return float(np.mean(np.expm1(taken) - taken))
         weights = policy if self._kl == "exact" else -self._policy[batch.contexts]
         return float((weights * log_ratio).sum(axis=1).mean())
-
-
-named("ppo")(PPO)

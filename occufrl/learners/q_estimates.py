@@ -5,7 +5,6 @@ import numpy as np
 from occufrl import passes
 from occufrl._inputs import Floats
 from occufrl.estimators import _weighted, importance_weighted
-from occufrl.learners.schedules import Schedule, at
 from occufrl.models.episode import Episode
 from occufrl.polytopes import Polytope
 from occufrl.polytopes.base import NOTHING
@@ -14,56 +13,39 @@ _UPPER, _LOWER = -1.0, 1.0
 
 
 def evaluated(
-    gamma: Schedule,
-    baseline: float,
-    episode: Episode,
-    polytope: Polytope,
-    policy: Floats,
-    number: int,
+    episode: Episode, polytope: Polytope, policy: Floats, gamma: float, baseline: float
 ) -> Floats:
     """Q^π(ℓ̂) with ℓ̂ = (ℓ − b)·1{visited}/(q̄ + γ) + b, the lecture's Algorithm 2."""
     visits = visit_probability(polytope, policy, episode)
-    losses = importance_weighted(
-        polytope.layout, episode, visits, gamma=at(gamma, number), baseline=baseline
-    )
+    losses = importance_weighted(polytope.layout, episode, visits, gamma=gamma, baseline=baseline)
     return q_values(polytope, policy, losses)
 
 
 def with_bonus(
-    gamma: Schedule,
-    baseline: float,
-    episode: Episode,
-    polytope: Polytope,
-    policy: Floats,
-    number: int,
+    episode: Episode, polytope: Polytope, policy: Floats, gamma: float, baseline: float
 ) -> Floats:
     """Eq. (4) less Q^π(b), with b(x) = Σ_a π(a|x)·2γH/(q(x,a) + γ): the lecture's Algorithm 3."""
-    bias, horizon = at(gamma, number), polytope.layout.horizon
+    horizon = polytope.layout.horizon
     q = polytope._extreme_occupancy(policy, _UPPER)
-    bonus = _averaged(policy, 2 * bias * horizon / (q + bias))
-    return _returns(episode, polytope, q, bias, baseline) + q_values(polytope, policy, -bonus)
+    bonus = _averaged(policy, 2 * gamma * horizon / (q + gamma))
+    return _returns(episode, polytope, q, gamma, baseline) + q_values(polytope, policy, -bonus)
 
 
 def with_dilated_bonus(
-    gamma: Schedule,
-    baseline: float,
-    episode: Episode,
-    polytope: Polytope,
-    policy: Floats,
-    number: int,
+    episode: Episode, polytope: Polytope, policy: Floats, gamma: float, baseline: float
 ) -> Floats:
     """Eq. (4) at q̄, less B = b + (1 + 1/H)·max_P E[B(x′,a′)].
 
     b(x) = Σ_a π(a|x)·(3γH + H(q̄ − q̲))/(q̄ + γ).
     """
-    bias, layout = at(gamma, number), polytope.layout
+    layout = polytope.layout
     upper = polytope._extreme_occupancy(policy, _UPPER)
     lower = polytope._extreme_occupancy(policy, _LOWER)
-    bonus = _averaged(policy, layout.horizon * (3 * bias + upper - lower) / (upper + bias))
+    bonus = _averaged(policy, layout.horizon * (3 * gamma + upper - lower) / (upper + gamma))
     # Scaled by (1 + 1/H)^h in layer h, B obeys the plain Bellman equation.
     dilation = (1 + 1 / layout.horizon) ** layout.state_layers[:, None]
     dilated: Floats = q_values(polytope, policy, -bonus * dilation) / dilation
-    return _returns(episode, polytope, upper, bias, baseline) + dilated
+    return _returns(episode, polytope, upper, gamma, baseline) + dilated
 
 
 def _returns(

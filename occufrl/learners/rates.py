@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occufrl.models.layered import LayeredMDP
-from occufrl.regularizers import Euclidean, LogBarrier, Regularizer, Shannon, Tsallis
+from occufrl.models.layered import MDP
+from occufrl.regularizers import SHANNON, Euclidean, LogBarrier, Regularizer, Shannon, Tsallis
 from occufrl.regularizers.coupled import separable_counterpart
 
 
@@ -33,14 +33,23 @@ def positive_log(value: float) -> float:
 
 
 def tradeoff(
-    regularizer: Regularizer, mdp: LayeredMDP, episodes: int, *, full: bool, mirror: bool
+    regularizer: Regularizer, mdp: MDP, episodes: int, *, full: bool, mirror: bool
 ) -> Tradeoff:
     """The range of ψ over the model's occupancies, and the stability of a step."""
-    if not regularizer._separable:
-        # Its counterpart on the pairs gives a sensible rate, but its proof does not carry over.
-        like = tradeoff(separable_counterpart(regularizer), mdp, episodes, full=full, mirror=mirror)
-        return like._replace(proven=False)
-    horizon, pairs = mdp.horizon, mdp._folded.n_pairs
+    terms = _on_pairs(separable_counterpart(regularizer), mdp, episodes, full, mirror)
+    if mdp.layout.has_cycles and regularizer == SHANNON:  # all visits can fall on one pair
+        terms = terms._replace(range=mdp._usual_length * positive_log(mdp._folded.n_pairs))
+    # The rate stays sensible for a coupled ψ and for repeated visits, but the proof does not hold.
+    if mdp.layout.has_cycles or not regularizer._separable:
+        terms = terms._replace(proven=False)
+    return terms
+
+
+def _on_pairs(
+    regularizer: Regularizer, mdp: MDP, episodes: int, full: bool, mirror: bool
+) -> Tradeoff:
+    """`tradeoff` for a sum over the pairs, in a model with layers."""
+    horizon, pairs = mdp._usual_length, mdp._folded.n_pairs
     kind = type(regularizer)
     if kind is Shannon:
         choices = pairs / horizon if full or mirror else pairs

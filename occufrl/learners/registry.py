@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from occufrl import _inputs
 from occufrl.errors import InputError
 from occufrl.learners.base import NO_CYCLES, Learner
-from occufrl.learners.knowledge import SetOptions
+from occufrl.learners.knowledge import SET_OPTIONS
 from occufrl.models.factored import FactoredMDP
 from occufrl.models.features import Features
 from occufrl.models.layered import MDP, require_any_mdp
@@ -19,28 +19,36 @@ Recipe = TypeVar("Recipe", bound=Callable[..., Learner])
 class _Entry(NamedTuple):
     recipe: Callable[..., Learner]
     transitions: str
-    cycles: bool = False
+    cycles: bool
+    one_layer: bool
 
 
 _ENTRIES: dict[str, _Entry] = {}
 
 
 def named(
-    name: str, *, transitions: str = "known", cycles: bool = False, doc: str | None = None
+    name: str,
+    *,
+    transitions: str = "known",
+    cycles: bool = False,
+    one_layer: bool = False,
+    doc: str | None = None,
 ) -> Callable[[Recipe], Recipe]:
     """Register `recipe(model, episodes, *, options...)`.
 
     With `transitions="known"` it gets the model, and with "unknown" only the layout. With "either"
-    it gets whichever the user gave, or the layout if they say `transitions="unknown"`. `doc`
-    is the docstring of a recipe that `partial` made. `cycles` says that it takes a `StationaryMDP`.
+    it gets whichever the user gave, or the layout if they say `transitions="unknown"`.
     With "features" it gets `Features` or a layout.
-    A parameter `sets`, whose default is a `SetOptions`, stands for all of its fields.
+
+    `cycles` says that it takes a `StationaryMDP`, and `one_layer` that it takes only bandits.
+    `doc` is the docstring of a recipe that `partial` made. A parameter `**sets` stands for the
+    options of a `ConfidenceSet`.
     """
 
     def register(recipe: Recipe) -> Recipe:
         if doc is not None:
             recipe.__doc__ = doc
-        _ENTRIES[name] = _Entry(recipe, transitions, cycles)
+        _ENTRIES[name] = _Entry(recipe, transitions, cycles, one_layer)
         return recipe
 
     return register
@@ -55,9 +63,7 @@ def learner_options(name: str) -> list[str]:
     """The options that `make_learner` takes for this learner."""
     entry = _ENTRIES[_inputs.one_of("learner", name, _ENTRIES)]
     parameters = list(inspect.signature(entry.recipe).parameters)[2:]
-    options = [
-        each for one in parameters for each in (SetOptions._fields if one == "sets" else [one])
-    ]
+    options = [each for one in parameters for each in (SET_OPTIONS if one == "sets" else [one])]
     return [*options, "transitions"] if entry.transitions == "either" else options
 
 
@@ -75,11 +81,7 @@ def make_learner(
         asked = options.pop("transitions", usual)
         transitions = _inputs.one_of("value of transitions", asked, ("known", "unknown"))
         settings["transitions"] = transitions
-    model = _shown(name, mdp, transitions)
-    if sets := inspect.signature(entry.recipe).parameters.get("sets"):
-        given = {field: options.pop(field) for field in SetOptions._fields if field in options}
-        options["sets"] = sets.default._replace(**given)
-    learner = entry.recipe(model, episodes, **options)
+    learner = entry.recipe(_shown(name, mdp, transitions), episodes, **options)
     learner.name, learner.settings = name, settings
     return learner
 
@@ -98,4 +100,9 @@ def _shown(name: str, mdp: Any, transitions: str) -> MDP | Features | Layout:
         return layout
     if mdp is layout:
         raise InputError(f"{name} needs the transitions; give the model, not its layout")
+    if layout.horizon > 1 and _ENTRIES[name].one_layer:
+        raise InputError(
+            f"{name} is a bandit learner and needs a model of one layer, such as "
+            f"LayeredMDP.bandit(n_actions), but this one has {layout.horizon}; try po or ftrl"
+        )
     return require_any_mdp(mdp)

@@ -75,8 +75,8 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
         return None
     if all(rollout.stopped_at == rollout.history().rounds for rollout, _ in jobs):
         return [0] * len(jobs)
-    first, size = jobs[0][0], len(jobs[0][1].expected)
-    step, polytope = first.step, first.latest.polytope
+    first, batch = jobs[0]
+    step, polytope, size = first.step, first.latest.polytope, len(batch.expected)
     widths: list[int] = []
     while (left := len(jobs) - sum(widths)) > 0:
         wide = step.lanes_repay(polytope, min(left, WIDTH), size, episodes_left)
@@ -96,10 +96,10 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
 def _play(jobs: Sequence[Job], width: int) -> list[int]:
     from occufrl.learners.kernels.rollout import LearnerStates, play_and_learn
 
-    step, polytope = jobs[0][0].step, jobs[0][0].latest.polytope
-    arguments = _arguments(jobs, width)
-    solved, before, after = play_and_learn(step.address(arguments[0], width), *arguments)
-    states, shape = LearnerStates(*arguments[-1]), polytope.layout.shape
+    first = jobs[0][0]
+    constants, *_, learners = arguments = _arguments(jobs, width)
+    solved, before, after = play_and_learn(first.step.address(constants, width), *arguments)
+    states, shape = LearnerStates(*learners), first.latest.polytope.layout.shape
     played: list[int] = states.played.tolist()
     for k, (rollout, batch) in enumerate(jobs):
         past, count = rollout.history(), played[k]
@@ -114,7 +114,7 @@ def _play(jobs: Sequence[Job], width: int) -> list[int]:
             since_restart=past.since_restart + count,
             total=states.total[k].reshape(shape),
             estimate=states.estimate[k].reshape(shape),
-            step=step.step_of(rollout.latest.polytope, found, k, states.shift[k]),
+            step=first.step.step_of(rollout.latest.polytope, found, k, states.shift[k]),
         )
         if rollout.rule.range:
             memory, tally = frozen(states.memory[k].reshape(-1, *shape)), float(states.tally[k])

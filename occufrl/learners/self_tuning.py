@@ -7,9 +7,9 @@ from typing import Any, cast
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
-from occufrl.estimators import _refuse_overflow
+from occufrl.estimators import _overflow
 from occufrl.learners import kernels
-from occufrl.learners.batch import AWAITED, PREDICTED, WITHHELD, Rule
+from occufrl.learners.batch import AWAITED, PREDICTED, Rule
 from occufrl.learners.history import History
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
@@ -18,8 +18,6 @@ from occufrl.regularizers import SHANNON, Powers, Regularizer
 from occufrl.solving import solve
 from occufrl.solving.certificate import objective
 from occufrl.solving.posing import pose
-
-__all__ = ["PREDICTED", "WITHHELD", "ControlVariate", "Prediction", "SelfTunedRate", "worst_case"]
 
 
 @dataclass(frozen=True)
@@ -94,9 +92,10 @@ class ControlVariate:
 
     def remember(self, episode: Episode, history: History) -> Floats:
         """The next memory, the prediction's included, as the `memory` of `FTRL`."""
-        last, self._handed_on[:] = self._handed_on.copy(), ()
-        same = last and last[0] is episode and last[1] is history
-        memory = last[2] if same else self._from_history(episode, history)[1]
+        last_episode, last_history, memory = self._handed_on or (None, None, None)
+        self._handed_on.clear()
+        if last_episode is not episode or last_history is not history:
+            _, memory = self._from_history(episode, history)
         return self.prediction.updated(memory, episode)
 
     def estimate(
@@ -119,13 +118,14 @@ class ControlVariate:
             memory[AWAITED:] = 0.0
         # Over Ω_t the network holds one plausible kernel, and that serves the cap.
         occupancy = polytope._expected_visits(policy, episode)
-        overflow = kernels.control_variate(
+        h = kernels.control_variate(
             memory.reshape(len(memory), -1), occupancy.ravel(),
             _places(layout, episode), episode.losses, visits, rates, *powers,
             float(self.cap), float(self.gamma), self.anytime, number,
             polytope.row_sets is not None, estimate.ravel(),
         )  # fmt: skip
-        _refuse_overflow(layout, episode, overflow, visits)
+        if h >= 0:
+            raise _overflow(layout, episode, h, visits)
         return estimate, memory
 
     def limits(self, number: int) -> tuple[float, float]:
@@ -155,12 +155,12 @@ class SelfTunedRate:
     range: float
     regularizer: Regularizer
     options: dict[str, Any]
-    length: float | None = None  # H, if that is not the number of layers
-    second_solve: bool = True
+    length: float  # H, or the usual length of an episode without a horizon
+    second_solve: bool
 
     def __call__(self, history: History) -> float:
         """η, for `Adaptive`."""
-        return self.range / ((self.length or history.layout.horizon) + float(history.tally))
+        return self.range / (self.length + float(history.tally))
 
     def stability(self, history: History) -> float:
         """δ, as the `tally` of `FTRL`."""
@@ -170,9 +170,8 @@ class SelfTunedRate:
         if not self.second_solve:
             surprise = history.estimate - (0.0 if history.hint is None else history.hint)
             logs = point.log_policy, point.occupancy, point.log_transitions
-            return (
-                kernels.soft_shortfall(tuple(polytope.network), *logs, surprise.ravel(), eta) / eta
-            )
+            bound = kernels.soft_shortfall(tuple(polytope.network), *logs, surprise.ravel(), eta)
+            return bound / eta
         informed = solve(
             polytope, total, eta=eta, regularizer=psi, warm_start=played, **self.options
         )
@@ -189,7 +188,7 @@ def compiled_rule(control: ControlVariate, rate: SelfTunedRate) -> Rule:
     return Rule(
         gamma=float(control.gamma),
         range=float(rate.range),
-        length=float(rate.length or control.prediction.layout.horizon),
+        length=float(rate.length),
         second_solve=rate.second_solve,
         cap=float(control.cap),
         anytime=control.anytime,

@@ -5,70 +5,63 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from occufrl import _inputs
 from occufrl._inputs import Floats, frozen
 from occufrl.confidence import ConfidenceSet
-from occufrl.learners.base import Learner, State, nested, part_of
-from occufrl.learners.feedback import FEEDBACK
-from occufrl.learners.q_estimates import q_values
-from occufrl.learners.schedules import Schedule, as_schedule, at
+from occufrl.errors import InputError
+from occufrl.learners.base import State, TabularLearner, nested, part_of
+from occufrl.learners.feedback import FEEDBACK, NO_WEIGHTS
+from occufrl.learners.knowledge import Knowledge
+from occufrl.learners.q_estimates import evaluated, q_values
+from occufrl.learners.schedules import Schedule, at
 from occufrl.learners.simplex import SimplexStep
 from occufrl.models.episode import Episode
-from occufrl.models.layered import LayeredMDP
-from occufrl.polytopes import OccupancyPolytope, Polytope
+from occufrl.polytopes import Polytope
 from occufrl.regularizers import SHANNON, Regularizer
 
-#: Q̂ as a table that is 0 at unreachable states, from (episode, polytope, policy played, t).
-QEstimator = Callable[[Episode, Polytope, Floats, int], Floats]
+#: Q̂ as a table that is 0 at unreachable states, from (episode, polytope, policy played, γ, b).
+QEstimator = Callable[[Episode, Polytope, Floats, float, float], Floats]
 
 
-class Statewise(Learner):
+class Statewise(TabularLearner):
     """π_t(·|x) = argmin_p ⟨p, Σ_{s<t} Q̂_s(x,·)⟩ + ψ(p)/η_t, the lecture's Algorithms 2 and 3.
 
-    - `model` is a `LayeredMDP`, or a `ConfidenceSet` if the transitions are unknown.
-    - Without an `estimator`, Q̂ is Q^π of the feedback model's estimate of the losses.
+    - `eta` and `gamma` have been through `as_schedule`.
+    - `estimator`, `gamma` and `baseline` serve importance weighting. With another feedback model,
+      Q̂ is Q^π of that model's own estimate of the losses.
     - `mirror` takes mirror-descent steps instead, starting from argmin ψ.
     - `initial_policy` replaces ψ by the divergence from that policy.
     - A `regularizer` of None follows the leader.
     """
 
-    _takes_cycles = False
-    _policy: Floats
     _weighs_by_policy, _takes_totals = True, False
 
     def __init__(
         self,
-        model: LayeredMDP | ConfidenceSet,
+        known: Knowledge,
         *,
         eta: Schedule,
-        estimator: QEstimator | None = None,
+        estimator: QEstimator = evaluated,
+        gamma: Schedule = 0.0,
+        baseline: float = 0.0,
         regularizer: Regularizer | None = SHANNON,
         feedback: str = "bandit",
         mirror: bool = False,
         initial_policy: ArrayLike | None = None,
         bound: Callable[[int], float] | None = None,
     ) -> None:
-        known = model if isinstance(model, LayeredMDP) else model.layout
-        super().__init__(known, feedback=feedback, bound=bound)
-        self.eta, self.regularizer = as_schedule("eta", eta), regularizer
-        self._estimator, self._mirror = estimator, mirror
-        self._confidence = model if isinstance(model, ConfidenceSet) else None
-        self._polytope: Polytope = (
-            OccupancyPolytope(model) if isinstance(model, LayeredMDP) else model.polytope
-        )
+        super().__init__(known.mdp or known.layout, feedback=feedback, bound=bound)
+        weighted = FEEDBACK[feedback].weighted
+        if not weighted and (gamma or baseline):
+            raise InputError(NO_WEIGHTS)
+        self.eta, self.regularizer = eta, regularizer
+        self._estimator, self._mirror = estimator if weighted else None, mirror
+        self._gamma, self._baseline = gamma, _inputs.number("baseline", baseline)
+        self._confidence, self._polytope = known.confidence, known.polytope
         self._step = SimplexStep(self._polytope, regularizer, initial_policy)
         memory = np.zeros((2, *self.layout.shape))
         self._step(memory[0], at(self.eta, 1), memory[1])
         self._keep(memory)
-
-    @property
-    def policy(self) -> Floats:
-        """The latest step at every state."""
-        return self._policy
-
-    @property
-    def confidence(self) -> ConfidenceSet | None:
-        """The current confidence set, if the transitions are unknown."""
-        return self._confidence
 
     def learn(self, episode: Episode) -> None:
         """Add the episode's Q̂ to the total, and step at every state."""
@@ -77,7 +70,8 @@ class Statewise(Learner):
         if self._estimator is None:
             estimate = q_values(self._polytope, played, self._estimated_losses(episode))
         else:
-            estimate = self._estimator(episode, self._polytope, played, number)
+            gamma = at(self._gamma, number)
+            estimate = self._estimator(episode, self._polytope, played, gamma, self._baseline)
         rate, total = at(self.eta, number + 1), self._memory[0]
         if self._mirror:
             # With a steep ψ no projection clips, and the total keeps what underflows in the policy.

@@ -1,6 +1,7 @@
 """The usual rivals, which assume that the losses are stochastic and never see the transitions.
 
 Their bonuses and priors are the defaults of rlberry's agents, turned from rewards into losses.
+Their policies are greedy, and actions that tie share the probability.
 """
 
 import math
@@ -12,7 +13,8 @@ from occufrl import _inputs
 from occufrl._inputs import Floats, Seed, frozen
 from occufrl.confidence.sets import pools
 from occufrl.errors import InputError
-from occufrl.learners.base import Learner, State
+from occufrl.learners import kernels
+from occufrl.learners.base import Learner, State, TabularLearner
 from occufrl.learners.discounted_sampling import DiscountedPSRL
 from occufrl.learners.registry import named
 from occufrl.models.episode import Episode
@@ -23,14 +25,12 @@ from occufrl.polytopes.base import NOTHING
 _FALSE_ALARM = 0.01
 
 
-class ModelBased(Learner):
+class ModelBased(TabularLearner):
     """Counts transitions and losses, and plays the greedy policy of a model made from them.
 
     If pooled, the layers share their transitions. They also share their losses, until the data
     show that those differ by layer.
     """
-
-    _takes_cycles = False
 
     def __init__(self, layout: Layout, pooled: bool | None) -> None:
         super().__init__(layout)
@@ -44,17 +44,11 @@ class ModelBased(Learner):
         self._seen = np.zeros((2, *layout.shape))
         self._level = math.log(4 * layout.available.size / _FALSE_ALARM)
 
-    @property
-    def policy(self) -> Floats:
-        """The greedy policy. Actions that tie share the probability."""
-        return self._policy
-
     def learn(self, episode: Episode) -> None:
         """Count the episode, and plan again."""
-        from occufrl.learners.kernels.stochastic import record
-
         walk = episode.states, episode.actions, episode.losses
-        if record(self.layout.offsets, self._start, *walk, self._counts, self._seen, self._level):
+        tables = self._counts, self._seen
+        if kernels.record(self.layout.offsets, self._start, *walk, *tables, self._level):
             self._losses_pooled = False
         self._plan(self.rounds + 1)
 
@@ -79,12 +73,11 @@ class ModelBased(Learner):
         """The last four arguments of `greedy_policy`, given each pair's visits and total loss."""
 
     def _plan(self, rounds: int) -> None:
-        from occufrl.learners.kernels.stochastic import greedy_policy
-
         layout = self.layout
         seen = self._seen.reshape(2, layout.horizon if self._losses_pooled else 1, -1).sum(axis=1)
         model = self._model(seen[0], seen[1], rounds)
-        self._policy = frozen(greedy_policy(layout.offsets, layout.available, self._start, *model))
+        policy = kernels.greedy_policy(layout.offsets, layout.available, self._start, *model)
+        self._policy = frozen(policy)
 
 
 @named("ucbvi", transitions="unknown")
@@ -149,13 +142,11 @@ def posterior_sampling(
 
 
 @named("q-ucb", transitions="unknown")
-class OptimisticQLearning(Learner):
+class OptimisticQLearning(TabularLearner):
     """After Jin, Allen-Zhu, Bubeck and Jordan (2018): Q-learning with the bonus of `ucbvi`.
 
     The rate is (H + 1)/(H + n). Each layer has its own Q, so nothing is pooled.
     """
-
-    _takes_cycles = False
 
     def __init__(
         self, layout: Layout, episodes: int, *, pooled: bool | None = None, bonus_scale: float = 1.0
@@ -167,18 +158,11 @@ class OptimisticQLearning(Learner):
         self._visits, self._action_values = np.zeros((2, *layout.shape))
         self._policy = layout.uniform_policy
 
-    @property
-    def policy(self) -> Floats:
-        """The greedy policy. Actions that tie share the probability."""
-        return self._policy
-
     def learn(self, episode: Episode) -> None:
         """Update Q at the visited pairs."""
-        from occufrl.learners.kernels.stochastic import learn_q
-
         walk, policy = (episode.states, episode.actions, episode.losses), self._policy.copy()
         tables = self._visits, self._action_values, policy
-        learn_q(self.layout.available, *walk, self._bonus_scale, *tables)
+        kernels.learn_q(self.layout.available, *walk, self._bonus_scale, *tables)
         self._policy = frozen(policy)
 
     def get_state(self) -> State:

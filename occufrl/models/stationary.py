@@ -357,7 +357,8 @@ class StationaryMDP(TabularModel):
             return self.best_policy(losses)
         if (found := self._chains.plan(losses.take(self.network.pairs))) is None:
             raise InputError(NEGATIVE_CYCLE)
-        return self._policy_table(found[1])
+        _, policy = found
+        return self._policy_table(policy)
 
     def _gain_and_bias(self, policy: ArrayLike | None, table: Floats) -> tuple[Floats, Floats]:
         chosen = self.best_policy(table) if policy is None else self.layout.as_policy(policy)
@@ -376,4 +377,5 @@ class StationaryMDP(TabularModel):
     ) -> tuple[Floats, Floats]:
         if (found := plan_everywhere(kernel, usable, table, self.discount)) is None:
             raise InputError(why)
-        return np.where(self.at_goal, 0.0, found[0]), found[1]
+        values, policy = found
+        return np.where(self.at_goal, 0.0, values), policy

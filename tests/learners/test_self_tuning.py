@@ -10,8 +10,8 @@ from scipy.special import logsumexp, rel_entr, softmax
 import occufrl as oc
 from occufrl.adversaries import Bernoulli, Switching
 from occufrl.learners import kernels
-from occufrl.learners.batch import AWAITED
-from occufrl.learners.self_tuning import PREDICTED, WITHHELD, ControlVariate, Prediction
+from occufrl.learners.batch import AWAITED, PREDICTED, WITHHELD
+from occufrl.learners.self_tuning import ControlVariate, Prediction
 
 RIVER = oc.load("riverswim", states=2, horizon=3)
 MDP, LAYOUT = RIVER.mdp, RIVER.mdp.layout

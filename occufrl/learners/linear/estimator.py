@@ -14,7 +14,6 @@ from occufrl.learners.linear.fits import RIDGE, regularised_inverse, times
 from occufrl.models.episode import Episode
 from occufrl.models.features import features_on
 from occufrl.models.layered import MDP
-from occufrl.models.layout import Layout
 
 _NEGLIGIBLE = 1e-12  # an eigenvalue of a matrix whose diagonal is 1
 _DAMPING, _OPTIMISM = 1.0, 0.1
@@ -29,23 +28,22 @@ class LeastSquares:
 
     def __init__(
         self,
-        model: MDP | Layout,
+        mdp: MDP | None,
         features: Any,
         shown: Feedback,
         *,
         gamma: float = 0.0,
         baseline: float = 0.0,
     ) -> None:
-        if isinstance(model, Layout) or not shown.weighted:
+        if mdp is None or not shown.weighted:
             raise InputError(
                 'features= needs transitions="known" and bandit feedback; linear-po learns from '
                 "features with unknown transitions"
             )
         self._gamma = _inputs.nonnegative("gamma", gamma)
         self._baseline = _inputs.number("baseline", baseline)
-        layout, described = model.layout, features_on(model.layout, features)
-        reachable = np.zeros(layout.shape, dtype=bool)
-        reachable.put(model._folded.pairs, True)
+        layout, reachable = mdp.layout, mdp.reachable
+        described = features_on(layout, features)
         self._layout, self._layers = layout, []
         for h in range(layout.horizon):
             by_pair = (
@@ -74,13 +72,7 @@ class LeastSquares:
 
     def _visits(self, episode: Episode, history: History) -> list[Floats]:
         """q in each layer. After a delay it is the larger of the played policy's and today's."""
-        step, layout = history.step, self._layout
-        assert step is not None
-        visits = step.occupancy
-        if layout.average:
-            visits = step.polytope._expected_visits(step.policy, episode)
-        elif episode.policy is not None:
-            visits = np.maximum(visits, history._played(episode)[1])
+        visits, layout = history._visits(episode), self._layout
         return [visits[layout.layer(h)].ravel() for h in range(layout.horizon)]
 
     def _steps(self, episode: Episode) -> list[tuple[Floats, Floats]]:

@@ -26,16 +26,18 @@ class LinearLearner(Learner):
     `probabilities` computes its policy at one state, and `features` is what it sees of a state.
     """
 
-    _takes_delay = _takes_totals = _takes_cycles = False
+    _takes_delay = _takes_totals = False
 
     def __init__(
         self,
-        model: Features | Layout,
-        features: Any,
         fit: type[RidgeFit],
-        width: float,
-        pooled: bool | None,
-        landmarks: int | None,
+        model: Features | Layout,
+        episodes: int,
+        *,
+        features: Any = None,
+        pooled: bool | None = None,
+        bonus: float = 1.0,
+        landmarks: int | None = None,
     ) -> None:
         if pooled not in (None, True, False):
             raise InputError(f"pooled must be True or False, not {pooled!r}")
@@ -50,7 +52,7 @@ class LinearLearner(Learner):
         _check_size(
             max(self._groups * dimension * max(dimension, n_actions * capacity), capacity**2)
         )
-        self._width = _inputs.nonnegative("bonus", width)
+        self._width = _inputs.nonnegative("bonus", bonus)
         self._fit = fit(self._groups, dimension, n_actions)
         self._transitions = Transitions(horizon, self._groups, n_actions, dimension, capacity)
         self._layers: list[Floats] = []
