@@ -1,6 +1,5 @@
 """From a list of rewarded transitions to an environment. Every stationary source comes this way."""
 
-import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -130,7 +129,8 @@ def build(
             copies, discounted = horizon, np.outer(weights_by_layer(ending), reward).ravel()
             reward_map = RewardMap.covering(discounted)
             # The layers' losses differ, so learners must not pool them.
-            mdp, loss = _unpooled(mdp), reward_map.loss(discounted)
+            mdp = LayeredMDP(mdp.layout._with(stationary=False), mdp._kernel)
+            loss = reward_map.loss(discounted)
     rows = np.add.outer(n_pairs * np.arange(copies), pair).ravel()
     starts = np.searchsorted(rows, np.arange(copies * n_pairs + 1))
     outcomes = Outcomes.of(starts, np.tile(next_state, copies), np.tile(probability, copies), loss)
@@ -159,12 +159,6 @@ def _pair_means(transitions: Transitions, amounts: Floats, played: Booleans) -> 
 def weights_by_layer(ending: Ending) -> Floats:
     """γ^h for each layer. A model without a horizon has one layer."""
     return np.power(ending.discount or 1.0, np.arange(ending.horizon or 1), dtype=np.float64)
-
-
-def _unpooled(mdp: LayeredMDP) -> LayeredMDP:
-    layout = copy.copy(mdp.layout)
-    vars(layout)["stationary"] = False
-    return LayeredMDP(layout, mdp._kernel)
 
 
 def _with_goal(

@@ -65,11 +65,6 @@ class History(NamedTuple):
         return episode.policy, self.step.polytope._occupancy(episode.policy)
 
 
-def occupancy_in(polytope: Polytope, policy: Floats) -> Floats:
-    """The policy's occupancy under the kernel of the polytope's network."""
-    return polytope._occupancy(policy)
-
-
 def step_of_policy(polytope: Polytope, policy: Floats) -> Step:
     """The policy's point under the network's kernel, in logs, since its occupancy may underflow."""
     net = polytope._folded

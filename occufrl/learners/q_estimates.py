@@ -64,9 +64,9 @@ def _averaged(policy: Floats, table: Floats) -> Floats:
 
 def q_values(polytope: Polytope, policy: Floats, losses: Floats) -> Floats:
     """Q = ℓ + min_p ⟨p, V⟩ over the plausible rows p, with V = Σ π Q."""
-    net = polytope._folded
+    net, sets = polytope._folded, polytope.row_sets
     flat_losses, flat_policy = losses.take(net.pairs), policy.take(net.pairs)
-    _, action_values, _ = passes.plan(net, polytope.row_sets, flat_losses, NOTHING, flat_policy)
+    _, action_values, _ = passes.plan(net, sets, flat_losses, NOTHING, flat_policy, 1.0)
     return polytope.table(action_values)
 
 

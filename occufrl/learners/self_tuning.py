@@ -176,8 +176,8 @@ class SelfTunedRate:
             polytope, total, eta=eta, regularizer=psi, warm_start=played, **self.options
         )
         problem = pose(polytope, total, eta, psi, on=self.options["on"])
-        powers, points = problem.regularizer.powers, (point, informed.point)
-        if problem.separable and powers is not None and powers.exponents.max() <= 0:
+        powers, points = problem.regularizer._legendre_powers, (point, informed.point)
+        if problem.separable and powers is not None:
             log_z = map(problem.geometry.log_coordinates, points)
             return kernels.shortfall(problem.cost, *powers, *log_z) / eta
         return max(0.0, objective(problem, points[0]) - objective(problem, points[1])) / eta

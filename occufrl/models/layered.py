@@ -1,6 +1,5 @@
 """The layered MDP."""
 
-import copy
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,8 +43,7 @@ class LayeredMDP(TabularModel):
             return
         kernel = stored = _layers.stochastic("transitions", transitions, layout)
         if layout.stationary and not _layers.repeats(kernel, layout):
-            layout = copy.copy(layout)
-            vars(layout)["stationary"] = False
+            layout = layout._with(stationary=False)
         if layout.stationary and RepeatedKernel.pays(kernel.nnz // layout.horizon, layout.horizon):
             stored = RepeatedKernel(first_block(kernel, layout), layout)
         vars(self).update(layout=layout, _kernel=stored, _dense=_layers.all_dense(transitions))

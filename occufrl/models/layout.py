@@ -1,9 +1,11 @@
 """Everything about a layered MDP except its transition kernel."""
 
+import copy
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -95,6 +97,13 @@ class Layout:
         """The policy that picks uniformly among the available actions."""
         policy: Floats = self.available / self.available.sum(axis=1, keepdims=True)
         return frozen(policy)
+
+    def _with(self, **changes: Any) -> Self:
+        """A copy with another `available` or `stationary`, which the caller vouches for."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        vars(changed).pop("uniform_policy", None)
+        return changed
 
     def layer(self, h: int) -> slice:
         """The rows of layer `h`."""

@@ -72,12 +72,4 @@ def with_stationarity(
         return layout
     if not (isinstance(kernel, RepeatedKernel) or _layers.repeats(kernel, layout)):
         return layout
-    return Layout(
-        layout.layer_sizes,
-        layout.n_actions,
-        initial=layout.initial,
-        available=layout.available,
-        state_labels=layout.state_labels,
-        action_labels=layout.action_labels,
-        stationary=True,
-    )
+    return layout._with(stationary=True)

@@ -1,6 +1,5 @@
 """The model that a log suggests."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -87,8 +86,7 @@ class Estimate(Environment):
         layout, moves = self.mdp.layout, self._evidence.moves.tocoo()
         if not layout.has_cycles:
             # Rewards that are discounted differ by layer, but the kernel does not.
-            layout = copy.copy(layout)
-            vars(layout)["stationary"] = True
+            layout = layout._with(stationary=True)
         empty = ConfidenceSet(layout, episodes=1, kind="beta", delta=self.delta, pooled=None)
         if layout.horizon == 1 and not layout.has_cycles:
             return empty

@@ -16,6 +16,5 @@ if TYPE_CHECKING:
     from occufrl.passes.optimistic import implausibility as implausibility
     from occufrl.passes.optimistic import least_expectations as least_expectations
     from occufrl.passes.optimistic import plan as plan
-    from occufrl.passes.robust import plan_against_worst as plan_against_worst
 else:
-    __getattr__ = on_first_use(__name__, "layered", "costs", "episodes", "optimistic", "robust")
+    __getattr__ = on_first_use(__name__, "layered", "costs", "episodes", "optimistic")

@@ -21,6 +21,15 @@ def _draw(probabilities: Floats, uniform: float) -> int:
     return chosen
 
 
+@kernel
+def on_pairs(pairs: Integers, table: Floats) -> Floats:
+    """A table's entries at a network's pairs."""
+    values = np.empty(pairs.size)
+    for i in range(pairs.size):
+        values[i] = table.flat[np.uint64(pairs[i])]
+    return values
+
+
 @leaf
 def expected_loss(pairs: Integers, flow: Floats, table: Floats) -> float:
     """⟨q, table⟩, for q on a network's pairs."""
@@ -85,12 +94,9 @@ def play_if_policy(
 def expected_losses(arrays: Flat, policies: Floats, tables: Floats, out: Floats) -> None:
     """⟨q_t, table_t⟩ for a stack of policies."""
     net = Network(*arrays)
-    chosen = np.empty(net.pairs.size)
     for t in range(policies.shape[0]):
-        policy = policies[t]
-        for i in range(chosen.size):
-            chosen[i] = policy.flat[np.uint64(net.pairs[i])]
-        out[t] = expected_loss(net.pairs, occupancy(net, chosen), tables[t])
+        flow = occupancy(net, on_pairs(net.pairs, policies[t]))
+        out[t] = expected_loss(net.pairs, flow, tables[t])
 
 
 @kernel

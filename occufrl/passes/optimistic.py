@@ -58,13 +58,18 @@ def expect_best(
 
 @kernel
 def plan(
-    net: Network, sets: RowSets | None, loss: Floats, triple_loss: Floats, policy: Floats
+    net: Network,
+    sets: RowSets | None,
+    loss: Floats,
+    triple_loss: Floats,
+    policy: Floats,
+    sign: float,
 ) -> tuple[Floats, Floats, Floats]:
     """V = Σ π Q, or min Q if the policy is empty; Q = ℓ + `expect_best`; and the rows chosen."""
     values, action_values = np.empty(net.first_pair.size - 1), np.empty(loss.size)
     choice = empty_choice(net, sets)
     for h in range(net.layers.size - 2, -1, -1):
-        expect_best(net, sets, h, values, triple_loss, 1.0, choice, action_values)
+        expect_best(net, sets, h, values, triple_loss, sign, choice, action_values)
         for x in range(net.layers[h], net.layers[h + 1]):
             mean, least = 0.0, math.inf
             for i in range(net.first_pair[x], net.first_pair[x + 1]):

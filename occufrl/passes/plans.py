@@ -6,6 +6,7 @@ from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import kernel
 from occufrl.jit.lanes import as_numbers, lane, workspace
 from occufrl.passes.costs import regret_of_actions
+from occufrl.passes.episodes import on_pairs
 from occufrl.passes.forms import Flat, Network
 from occufrl.passes.layered import occupancy
 
@@ -63,13 +64,10 @@ def least_losses(arrays: Flat, tables: Floats, lanes: tuple[int, ...]) -> Floats
 def state_masses(arrays: Flat, policies: Floats) -> Floats:
     """Σ_a q(x,a) on the layout's states, for each of a stack of policy tables."""
     net, (count, n_states, n_actions) = Network(*arrays), policies.shape
-    masses, chosen = np.zeros((count, n_states)), np.empty(net.pairs.size)
+    masses = np.zeros((count, n_states))
     for k in range(count):
-        policy = policies[k]
-        for i in range(chosen.size):
-            chosen[i] = policy.flat[np.uint64(net.pairs[i])]
-        flow = occupancy(net, chosen)
-        for i in range(chosen.size):
+        flow = occupancy(net, on_pairs(net.pairs, policies[k]))
+        for i in range(flow.size):
             masses[k, net.pairs[i] // n_actions] += flow[i]
     return masses
 

@@ -128,7 +128,8 @@ class Polytope(ABC):
 
     def _plan(self, loss: Floats, pessimistic: bool) -> tuple[Floats, Floats, Floats]:
         """V, Q and the chosen rows."""
-        return passes.plan(self._folded, self.row_sets, loss, NOTHING, NOTHING)
+        sign = -1.0 if pessimistic else 1.0
+        return passes.plan(self._folded, self.row_sets, loss, NOTHING, NOTHING, sign)
 
     def _vertex(self, loss: Floats) -> Vertex:
         """The deterministic plan of least loss, for a loss on the network's pairs."""
@@ -212,7 +213,7 @@ class Polytope(ABC):
 
     def least_value(self, loss: Floats, triple_loss: Floats = NOTHING) -> float:
         """The value of `minimize`, for losses on the network's pairs and transitions."""
-        values, _, _ = passes.plan(self._folded, self.row_sets, loss, triple_loss, NOTHING)
+        values, _, _ = passes.plan(self._folded, self.row_sets, loss, triple_loss, NOTHING, 1.0)
         return float(self._folded.initial @ values[: len(self._folded.initial)])
 
     def to_cvxpy(self) -> tuple[Any, list[Any]]:

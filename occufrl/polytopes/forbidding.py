@@ -1,6 +1,5 @@
 """A loss of np.inf forbids an action. What is left of a polytope then."""
 
-import copy
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -72,11 +71,8 @@ def _ban_with_cycles(net: Network, banned: Booleans, must_reach: MustReach) -> B
 
 def with_actions(layout: Layout, allowed: Booleans) -> Layout:
     """The layout with only these actions, except at the states that would be left with none."""
-    reduced = copy.copy(layout)
-    vars(reduced).pop("uniform_policy", None)
     available = np.where(allowed.any(axis=1, keepdims=True), allowed, layout.available)
-    vars(reduced).update(available=frozen(available), stationary=False)
-    return reduced
+    return layout._with(available=frozen(available), stationary=False)
 
 
 def _unavoidable(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from occufrl import _inputs, passes
+from occufrl import _inputs
 from occufrl._inputs import Floats, Integers
 from occufrl.errors import InputError, SolverError
 from occufrl.models import layers as _layers
@@ -129,11 +129,6 @@ class ConfidencePolytope(Polytope):
 
     def _geometry(self, on_triples: bool = False) -> Geometry:
         return Triples(self) if on_triples else Pairs(self)
-
-    def _plan(self, loss: Floats, pessimistic: bool) -> tuple[Floats, Floats, Floats]:
-        if pessimistic:
-            return passes.plan_against_worst(self.network, self.row_sets, loss)
-        return super()._plan(loss, pessimistic)
 
     def _joined(self, values: Floats) -> sparse.csr_array:
         """Values on the network's transitions as a matrix, with a plausible kernel elsewhere."""

@@ -10,7 +10,6 @@ import numpy as np
 from occufrl._inputs import Floats, Integers, cached
 from occufrl.learners.base import Learner, State
 from occufrl.learners.feedback import Walk
-from occufrl.learners.history import occupancy_in
 from occufrl.models.layered import MDP
 from occufrl.polytopes import OccupancyPolytope, Polytope
 from occufrl.polytopes.budgets import Budget, best_within, cost_tables, place_budgets
@@ -184,7 +183,7 @@ class Violation(Summing):
 
     def _charge(self, learner: Learner, walk: Walk) -> None:
         policy = np.asarray(learner.policy, np.float64)
-        spent = self._costs @ occupancy_in(self._polytope, policy).take(self._pairs)
+        spent = self._costs @ self._polytope._occupancy(policy).take(self._pairs)
         self._overruns.append(float(np.maximum(spent - self._limits, 0).sum()))
 
 

@@ -49,7 +49,7 @@ def _soft_bellman_error(
     net, temperature = geometry.network, psi.causal[psi.state]
     loss = cost + temperature * point.log_policy
     sets = geometry.polytope.row_sets
-    values, action_values, _ = passes.plan(net, sets, loss, NOTHING, point.policy)
+    values, action_values, _ = passes.plan(net, sets, loss, NOTHING, point.policy, 1.0)
     onward = np.exp(point.log_transitions) * values[net.out_state]
     chosen = loss + np.bincount(net.sources(), onward, net.n_pairs)
     errors = np.maximum(np.abs(action_values - values[net.owner]), chosen - action_values)

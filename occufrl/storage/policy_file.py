@@ -113,8 +113,7 @@ def load_policy(source: Any, mdp: MDP | Environment) -> Floats:
     sheet = sheet_of(raw, found, ())
     size = len(sheet.places)
     chances = sheet.numbers("probability")[0] if "probability" in found else np.ones(size)
-    for row in np.flatnonzero(chances < 0)[:1].tolist():
-        sheet.refuse(row, f"the probability is {chances[row]:g}; it cannot be negative")
+    sheet.refuse_negative(chances)
     rows, states = _states(sheet, layout)
     actions, chances = _actions(sheet, layout)[rows], chances[rows]
     pairs = states * layout.n_actions + actions

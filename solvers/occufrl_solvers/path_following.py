@@ -43,7 +43,7 @@ def follow_path(problem: Problem) -> Iterator[Answer]:
     with np.errstate(all="ignore"):
         point, pull = place(log_one)
         level = max(1.0, len(problem.shift) * problem.scale / pull.min())
-        values = passes.plan(net, None, cost - level * pull, NOTHING, NOTHING)[0]
+        values, _, _ = passes.plan(net, None, cost - level * pull, NOTHING, NOTHING, 1.0)
         slack = np.maximum(cost - balance @ values, level * pull)
     length, final_steps = 0.5, 0
     for steps in range(1, _MAX_STEPS):

@@ -296,7 +296,9 @@ def test_pairs_that_share_a_set_bound_the_occupancy_as_planning_does(kind):
     for sign, bound in ((1, polytope.lower_occupancy), (-1, polytope.upper_occupancy)):
         for x, reach in enumerate(bound(policy).sum(axis=1)):
             loss = sign * (net.pairs // mdp.n_actions == x).astype(float)
-            values = passes.plan(net, polytope.row_sets, loss, NOTHING, policy.take(net.pairs))[0]
+            values = passes.plan(
+                net, polytope.row_sets, loss, NOTHING, policy.take(net.pairs), 1.0
+            )[0]
             assert reach == pytest.approx(sign * net.initial @ values[: len(net.initial)])
 
 

@@ -113,6 +113,21 @@ def test_iteration_and_elimination_agree(name, monkeypatch):
     assert steps[1].log_occupancy == pytest.approx(steps[0].log_occupancy, abs=1e-7)
 
 
+@pytest.mark.parametrize("ending", [{"discount": 0.99}, {"average": True}])
+def test_a_model_too_dense_to_factorise_is_planned_and_balanced_by_iteration(ending, monkeypatch):
+    found = []
+    monkeypatch.setattr(cyclic, "METHODS", {"group balancing": cyclic.Search.balance_groups})
+    for method in (True, False):
+        effort = elimination.Effort(np.inf, (method,))
+        monkeypatch.setattr(elimination, "effort", lambda *rows, effort=effort: effort)
+        mdp, losses = garnet(120, **ending)
+        polytope = oc.OccupancyPolytope(mdp)
+        step = oc.solve(polytope, losses, eta=5.0)
+        found.append((step.log_occupancy, polytope.minimize(losses).value))
+    assert found[1][0] == pytest.approx(found[0][0], abs=1e-7)
+    assert found[1][1] == pytest.approx(found[0][1], rel=1e-9)
+
+
 def ring(states, discount):
     """Each action mostly goes its own way round, so the chain mixes slowly."""
     ahead, behind = (np.roll(np.eye(states), way, axis=1) for way in (1, -1))

@@ -19,7 +19,6 @@ from occufrl.environments.warnings import warn_of_discount, warn_of_penalties, w
 from occufrl.errors import InputError
 from occufrl.models import graphs
 from occufrl.models.layered import LayeredMDP
-from occufrl.models.layout import Layout
 from occufrl.models.stationary import StationaryMDP
 
 _STRUCTURE = {"action", "probability", "id", "key"}
@@ -140,7 +139,8 @@ def _layered(graph: Any, kind: str, name: str, horizon: int | None, start: Any) 
     kept = possible(given, name)
     pair, target, probability = kept.pair, kept.next_state, kept.probability
     if (given.reward == -np.inf).any():
-        layout = _with_only(layout, pair)
+        available = np.isin(np.arange(layout.available.size), pair).reshape(layout.shape)
+        layout = layout._with(available=_inputs.frozen(available), stationary=False)
     if "reward_span" in graph.graph:
         loss = 0.0 - kept.reward
         reward_map = _stated_map(graph, kind, loss)
@@ -162,18 +162,6 @@ def _layered(graph: Any, kind: str, name: str, horizon: int | None, start: Any) 
         reward_map=reward_map,
         name=name,
         outcomes=None if np.array_equal(means[pair], loss) else outcomes,
-    )
-
-
-def _with_only(layout: Layout, pairs: _inputs.Integers) -> Layout:
-    """The layout in which these are the available pairs."""
-    return Layout(
-        layout.layer_sizes,
-        layout.n_actions,
-        initial=layout.initial,
-        available=np.isin(np.arange(layout.available.size), pairs).reshape(layout.shape),
-        state_labels=layout.state_labels,
-        action_labels=layout.action_labels,
     )
 
 

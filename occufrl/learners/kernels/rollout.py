@@ -12,7 +12,7 @@ from occufrl.learners.batch import PREDICTED, EpisodeBatch, Rule
 from occufrl.learners.kernels.calling import call_step
 from occufrl.learners.kernels.tuning import control_variate, predict, shortfall, soft_shortfall
 from occufrl.passes.costs import shifted_cost
-from occufrl.passes.episodes import expected_loss, play, weigh_by_importance
+from occufrl.passes.episodes import expected_loss, on_pairs, play, weigh_by_importance
 from occufrl.passes.forms import Flat, Network
 from occufrl.passes.layered import occupancy
 from occufrl.polytopes.kernels.reach import extreme_reach
@@ -186,9 +186,9 @@ def _weights_unknown(
         if not possible or until_rebuild[seen[h] % until_rebuild.size] <= 0:
             return False
     truth = Network(*true_arrays)
-    true_flow = occupancy(truth, _on_pairs(truth.pairs, policy))
+    true_flow = occupancy(truth, on_pairs(truth.pairs, policy))
     batch.expected[t] = expected_loss(truth.pairs, true_flow, batch.tables[t])
-    chosen = _on_pairs(net.pairs, policy)
+    chosen = on_pairs(net.pairs, policy)
     plausible = occupancy(net, chosen)
     for i in range(net.pairs.size):
         work.flow[net.pairs[i]] = plausible[i]
@@ -196,14 +196,6 @@ def _weights_unknown(
     for h in range(seen.size):
         work.visits[h] = reach[h] * chosen[place[seen[h]]]
     return True
-
-
-@kernel
-def _on_pairs(pairs: Integers, table: Floats) -> Floats:
-    values = np.empty(pairs.size)
-    for i in range(pairs.size):
-        values[i] = table.flat[np.uint64(pairs[i])]
-    return values
 
 
 @leaf

@@ -76,7 +76,7 @@ class Cyclic(Geometry):
     @cached_property
     def _about_lingering(self) -> str | None:
         mdp, layout = self.mdp, self.mdp.layout
-        usable, inside = vars(mdp)["_usable"], mdp.reachable.sum(axis=1) > 0
+        usable, inside = mdp._usable, mdp.reachable.sum(axis=1) > 0
         for state in lingering_states(mdp.kernel, usable, layout.initial, inside)[:1]:
             return (
                 f"this step puts all its mass on the closed class, although a policy could stay "
