@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -84,7 +84,11 @@ class StockKernel(Cached):
         with _preparing():
             if self.is_compiled(kinds):
                 return super().compile(kinds)
-            with announced(self.__name__), locked(self._entry(kinds).path("lock")):
+            # Another process may compile it while this one waits for the lock.
+            with (
+                locked(self._entry(kinds).path("lock")),
+                nullcontext() if self.is_compiled(kinds) else announced(self.__name__),
+            ):
                 return super().compile(kinds)
 
     def is_compiled(self, kinds: Types) -> bool:

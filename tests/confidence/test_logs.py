@@ -59,7 +59,8 @@ def test_without_next_states_the_time_limit_does_not_bias_the_counts():
 
 def test_a_last_row_may_give_only_the_last_state():
     ends = LOG[LOG["terminated"] | LOG["truncated"]]
-    closing = ends.assign(state=ends["next_state"], action=None, reward=None, step=ends["step"] + 1)
+    closing = ends.assign(state=ends["next_state"], step=ends["step"] + 1)
+    closing = closing.drop(columns=["action", "reward"])
     log = pd.concat([LOG.assign(terminated=False, truncated=False), closing])
     assert np.array_equal(built(log.drop(columns="next_state")).widths, built(LOG).widths)
 
