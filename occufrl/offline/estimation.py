@@ -172,20 +172,20 @@ def _evidence(
     has_sink, n_actions = bool(log.terminated.any()), len(log.action_labels)
     size = len(log.state_labels) + has_sink
     following = np.where(log.terminated, size - 1, log.next_state)
-    known = following != UNKNOWN
-    entries = np.ones(known.sum()), (log.pair[known], following[known])
+    pair, known = log.pair, following != UNKNOWN
+    entries = np.ones(known.sum()), (pair[known], following[known])
     if not isinstance(cost_ranges, Mapping):
         raise InputError("cost_ranges must be a mapping such as {'fuel': (0, 5)}")
     for name in cost_ranges:
         _inputs.one_of("cost column", name, log.costs)
 
     def amounts(role: str, values: Floats, stated: Any, option: str) -> Amounts:
-        totals = np.bincount(log.pair, values, size * n_actions).astype(float)
+        totals = np.bincount(pair, values, size * n_actions).astype(float)
         return Amounts(totals, *_range(log, role, values, stated, option))
 
     return Evidence(
         sparse.csr_array(entries, shape=(size * n_actions, size)),
-        np.bincount(log.pair, minlength=size * n_actions).astype(float),
+        np.bincount(pair, minlength=size * n_actions).astype(float),
         None if starts is None else np.pad(starts, (0, int(has_sink))),
         amounts("reward", log.reward, reward_range, "reward_range"),
         {

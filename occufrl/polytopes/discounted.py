@@ -37,7 +37,7 @@ class Discounted(ConfidencePolytope):
 
     def _chooser(self, loss: Floats, triple_loss: Floats = NOTHING, sign: float = 1.0) -> Chooser:
         """Chooses the cheapest rows, or with the sign −1 the dearest."""
-        from occufrl.passes.robust import cheapest_rows
+        from occufrl.passes.chosen_rows import cheapest_rows
 
         net, pattern = self.network, self.network.kernel()
         paid = triple_loss if triple_loss.size else np.zeros(len(net.out_state))

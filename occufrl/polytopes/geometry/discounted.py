@@ -94,7 +94,7 @@ class DiscountedTriples(_Discounted, Triples):
 
         p = argmin Σ p (cost + γ v(x′) + ln p), and ln q = v(x) − 1 − that minimum.
         """
-        from occufrl.passes.robust import entropic_rows
+        from occufrl.passes.chosen_rows import entropic_rows
 
         net = self.network
         onward = cost + self.discount * values[net.out_state]

@@ -17,7 +17,8 @@ from occufrl.jit.signals import interrupt_pending
 from occufrl.jit.vectors import add_multiple, copy, dot, exp_or_zero, fill, logarithm, sparse_rows
 from occufrl.numerics.gmres import extend_basis, start_basis, write_solution
 from occufrl.numerics.substochastic import Pattern, factor, solve
-from occufrl.passes.forms import DEEP, Flat
+from occufrl.passes.forms import Flat
+from occufrl.polytopes.kernels.stationarity import depth_of
 from occufrl.solving import Floats, Network
 
 _MAX_STEPS, _MOST_STALLED, _MOST_BASIS = 30, 7, 60
@@ -78,7 +79,7 @@ def _linearise(exponents: Floats, weights: Floats, cost: Floats, log_q: Floats, 
         inverse_curvature = w.inverse_curvature[i] = 1 / curvature[i]
         exponent[i], error[i] = exponent[i] * inverse_curvature, error[i] * inverse_curvature
         w.conductance[i] = q[i] * inverse_curvature
-        worst = max(worst, abs(error[i]) / max(1.0, log_q[i] * (-1 / DEEP)))
+        worst = max(worst, abs(error[i]) / depth_of(log_q[i]))
     return worst
 
 
