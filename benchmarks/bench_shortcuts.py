@@ -9,7 +9,7 @@ import numpy as np
 import occufrl as oc
 from cyclic_instances import grid
 from instances import standard_instances
-from occufrl.passes import cycles
+from occufrl import passes
 from occufrl.solving import factorising, response
 from occufrl_solvers import newton, semismooth
 from occufrl_solvers.newton import cyclic
@@ -79,7 +79,7 @@ def main():
         ),
         "elimination without logs": (
             map(stepper, grids),
-            lambda: patch.object(cycles, "eliminate_masses", lambda *arrays: False),
+            lambda: patch.object(passes, "eliminate_masses", lambda *arrays: False),
         ),
     }
     print_header("The time without a shortcut, on each instance", "Shortcut", "Times as long")

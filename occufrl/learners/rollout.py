@@ -12,6 +12,7 @@ import numpy as np
 
 from occufrl._inputs import frozen
 from occufrl.jit.lanes import WIDTH
+from occufrl.learners import kernels
 from occufrl.learners.batch import AWAITED, PREDICTED, EpisodeBatch, Rule, Simulator
 from occufrl.learners.history import History
 from occufrl.passes.forms import Network
@@ -69,8 +70,6 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
     the solver's first attempt, or that rebuilds the confidence set. None says that so few
     `episodes_left` do not repay compiling.
     """
-    from occufrl.learners.kernels.rollout import play_and_learn
-
     if episodes_left < _LEAST_EPISODES:
         return None
     if all(rollout.stopped_at == rollout.history().rounds for rollout, _ in jobs):
@@ -84,8 +83,8 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
     saved = _SAVED * (1 + (first.rule.range > 0) + (polytope.row_sets is not None))
     saved += saved_by_lanes(polytope) * (widths[0] > 1)
     share, example = len(jobs) * saved / _COMPILING, lambda: (0, *_arguments(jobs[:1], 1))
-    key = play_and_learn, polytope.row_sets is None
-    if not repays(key, play_and_learn, example, share * size, share * episodes_left):
+    key = kernels.play_and_learn, polytope.row_sets is None
+    if not repays(key, kernels.play_and_learn, example, share * size, share * episodes_left):
         return None
     played: list[int] = []
     for width in widths:
@@ -94,12 +93,10 @@ def roll_out(jobs: Sequence[Job], episodes_left: int) -> list[int] | None:
 
 
 def _play(jobs: Sequence[Job], width: int) -> list[int]:
-    from occufrl.learners.kernels.rollout import LearnerStates, play_and_learn
-
     first = jobs[0][0]
     constants, *_, learners = arguments = _arguments(jobs, width)
-    solved, before, after = play_and_learn(first.step.address(constants, width), *arguments)
-    states, shape = LearnerStates(*learners), first.latest.polytope.layout.shape
+    solved, before, after = kernels.play_and_learn(first.step.address(constants, width), *arguments)
+    states, shape = kernels.LearnerStates(*learners), first.latest.polytope.layout.shape
     played: list[int] = states.played.tolist()
     for k, (rollout, batch) in enumerate(jobs):
         past, count = rollout.history(), played[k]
@@ -128,13 +125,11 @@ def _play(jobs: Sequence[Job], width: int) -> list[int]:
 
 def _arguments(jobs: Sequence[Job], width: int) -> tuple[Any, ...]:
     """Those after the step. Tuples have `WIDTH` entries at any width, so the loop compiles once."""
-    from occufrl.learners.kernels.rollout import LearnerStates
-
     first, rollouts = jobs[0][0], [rollout for rollout, _ in jobs]
     polytope, histories = first.latest.polytope, [rollout.history() for rollout in rollouts]
     net, count, size = polytope._folded, len(jobs), polytope.layout.available.size
     unused = np.zeros((AWAITED + first.rule.anytime if first.rule.range else 0, size))
-    states = LearnerStates(
+    states = kernels.LearnerStates(
         total=np.array([past.total.ravel() for past in histories]),
         estimate=np.empty((count, size)),
         memory=np.array(

@@ -198,15 +198,13 @@ def compiled_rule(control: ControlVariate, rate: SelfTunedRate) -> Rule:
 
 def worst_case(spread: float, control: ControlVariate, pairs: int, episodes: int) -> float:
     """C(K + 2) + 2.1√(C(n + H)T) + nΣγ + H(floor − K) with C = 2R + 3H, for Shannon over Ω."""
-    from occufrl.learners.kernels.tuning import ANYTIME_FLOOR
-
     horizon = control.prediction.layout.horizon
     size, (cap, gamma) = 2 * spread + 3 * horizon, control.limits(episodes)
     if control.prediction.full:
         return 3 * size + 2.1 * math.sqrt(size * horizon * episodes)
     bias = pairs * gamma * episodes
     if control.anytime:  # Σ_t 1/√(t + 50) ≤ 2T/√(T + 50)
-        bias = 2 * bias + horizon * (ANYTIME_FLOOR - 1) * cap
+        bias = 2 * bias + horizon * (kernels.ANYTIME_FLOOR - 1) * cap
     return size * (cap + 2) + 2.1 * math.sqrt(size * (pairs + horizon) * episodes) + bias
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from occufrl import passes
 from occufrl._inputs import Floats, Integers
 from occufrl.errors import SolverError
 from occufrl.models.chains import Chains
@@ -57,13 +58,11 @@ class Balances:
     """
 
     def __init__(self, graph: Circulation, log_q: Floats) -> None:
-        from occufrl.passes import groups
-
         self._graph, self._shape = graph, (graph.chains.network.n_states + 1, len(log_q))
         flows, n = np.append(log_q, 0.0).take(graph.pairs) + graph.log_chances, self._shape[0]
         order = np.argsort(-flows)
-        self._around, times = groups.nest_groups(graph.tails, graph.heads, flows, order, n)
-        self._sides, edges = groups.list_crossings(graph.tails, graph.heads, self._around, times)
+        self._around, times = passes.nest_groups(graph.tails, graph.heads, flows, order, n)
+        self._sides, edges = passes.list_crossings(graph.tails, graph.heads, self._around, times)
         self._pairs, self._log_chances = graph.pairs.take(edges), graph.log_chances.take(edges)
         self._signs = 1.0 - 2 * (self._sides & 1)
         #: 1 at the nodes without an equation.
@@ -73,10 +72,8 @@ class Balances:
 
     def measure(self, log_q: Floats) -> tuple[Floats, Floats, Floats]:
         """Each equation's ln(out/in), the unit in which that counts, and the crossings' shares."""
-        from occufrl.passes import groups
-
         flows = np.append(log_q, 0.0).take(self._pairs) + self._log_chances
-        totals, shares = groups.log_totals(self._sides, flows, 2 * self._shape[0])
+        totals, shares = passes.log_totals(self._sides, flows, 2 * self._shape[0])
         return totals[::2] - totals[1::2], np.maximum(1.0, totals[::2] * (-1 / DEEP)), shares
 
     def jacobian(self, shares: Floats, weights: Floats | None = None) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from occufrl import passes
 from occufrl._inputs import Booleans, Floats, Integers, frozen
 from occufrl.errors import InputError, SolverError
 from occufrl.models import elimination, ending
@@ -117,21 +118,17 @@ class Chains:
 
     def value_drops(self, values: Floats) -> Floats:
         """v(x) − Σ P(x′|x,a) v(x′)."""
-        from occufrl.passes import cycles
-
-        return cycles.value_drops(self.arrays, self.exits, values)
+        return passes.value_drops(self.arrays, self.exits, values)
 
     def follow(self, log_weights: Floats) -> Flow | None:
         """The flow of the policy in proportion to the weights, or None if it is not finite."""
-        from occufrl.passes import cycles
-
         net = self.network
-        policy, log_policy, log_sums = cycles.normalise(net.first_pair, log_weights)
+        policy, log_policy, log_sums = passes.normalise(net.first_pair, log_weights)
         # Weights that are no policy already are likely to be q.
         is_policy = abs(log_sums.item(0)) + abs(log_sums.item(-1)) < 1e-12
         if (log_mass := self.log_masses(log_policy, None if is_policy else log_sums)) is None:
             return None
-        finite = cycles.fill_occupancy(net.owner, log_policy, log_mass, q := np.empty(net.n_pairs))
+        finite = passes.fill_occupancy(net.owner, log_policy, log_mass, q := np.empty(net.n_pairs))
         return Flow(policy, log_policy, log_mass, q) if finite else None
 
     def log_masses(self, log_policy: Floats, guess: Floats | None = None) -> Floats | None:
@@ -139,23 +136,20 @@ class Chains:
 
         A `guess` of it can only save time.
         """
-        from occufrl.passes import cycles
-
         for direct in self.graph.methods:
-            log_mass = cycles.trace_paths(self.arrays, log_policy)
+            log_mass = passes.trace_paths(self.arrays, log_policy)
             if not direct:
                 if self._iterate_masses(log_policy, log_mass, guess):
                     return log_mass
                 continue
             given = self.arrays, self.graph.pattern, self.exits, log_policy, log_mass
-            if cycles.eliminate_masses(*given) or cycles.eliminate_log_masses(*given):
+            if passes.eliminate_masses(*given) or passes.eliminate_log_masses(*given):
                 return log_mass
         return None
 
     def _iterate_masses(self, log_policy: Floats, log_mass: Floats, guess: Floats | None) -> bool:
         """Improve `log_mass`. The unknown is m over its last estimate, which cannot underflow."""
         from occufrl.numerics.gauss_seidel import iterate
-        from occufrl.passes import cycles
 
         (net, leaving), (tails, heads) = self.without_loops, self.graph.entering
         reached, ones = log_mass > -np.inf, np.ones(net.n_states)
@@ -167,7 +161,7 @@ class Chains:
             if attempt == 1:
                 log_mass[:] = traced
             if attempt:
-                cycles.sweep_in_logs(self.arrays, log_policy, log_mass)
+                passes.sweep_in_logs(self.arrays, log_policy, log_mass)
             scale = np.where(reached, log_mass, np.inf)
             shares = log_mass.take(tails) + log_policy.take(net.in_pair) - scale.take(heads)
             weights = net.in_probability * np.exp(np.minimum(shares, 300.0))
@@ -189,13 +183,11 @@ class Chains:
 
         `unit` is what each state's error in V counts against, if the solve iterates.
         """
-        from occufrl.passes import cycles
-
         for direct in self.graph.methods:
             values = np.array([self._by_state(policy * row) for row in losses])
             if direct:
                 given = self.arrays, self.graph.pattern, self.exits, policy, values
-                solved = cycles.eliminate_values(*given)
+                solved = passes.eliminate_values(*given)
             else:
                 solved = self._iterate_values(policy, values, unit)
             if solved and np.isfinite(values).all():
@@ -228,11 +220,9 @@ class Chains:
         raise SolverError(f"policy iteration did not settle in {MAX_IMPROVEMENTS} rounds")
 
     def _improve(self, loss: Floats, values: Floats, sizes: Floats, choice: Integers) -> bool:
-        from occufrl.passes import cycles
-
         if not self.graph.methods[0]:
             sizes = sizes + sizes.mean()  # an iteration's error is spread over all states
-        return cycles.improve(self.arrays, loss, sizes, values.copy(), choice)
+        return passes.improve(self.arrays, loss, sizes, values.copy(), choice)
 
     @cached_property
     def way_out(self) -> Integers:

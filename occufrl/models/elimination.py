@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from occufrl import passes
 from occufrl._inputs import Integers
 from occufrl.models.network import _indices
 from occufrl.passes.forms import Flat
@@ -67,8 +68,6 @@ def _factors(start: Integers, column: Integers) -> tuple[Integers, sparse.csc_ar
     """Each state's place in the order of minimum degree, and L with its entries numbered."""
     from scipy.sparse.linalg import spilu
 
-    from occufrl.passes.cycles import fill_in
-
     n = len(start) - 1
     rank, row = np.arange(n), _row_of(start)
     if n > _SMALL:
@@ -80,7 +79,7 @@ def _factors(start: Integers, column: Integers) -> tuple[Integers, sparse.csc_ar
     high, low = np.maximum(rank[row], rank[column]), np.minimum(rank[row], rank[column])
     order = np.argsort(high)
     rows = np.searchsorted(high[order], np.arange(n + 1)), low[order]
-    row_start, earlier = fill_in(*rows, min(n * n // 2, 4 * _MOST_ENTRIES))
+    row_start, earlier = passes.fill_in(*rows, min(n * n // 2, 4 * _MOST_ENTRIES))
     if not len(row_start):
         raise MemoryError("the factors of this model's chain would be too large")
     lower = sparse.csr_array((np.ones(len(earlier), bool), earlier, row_start), (n, n)).tocsc()

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from occufrl import passes
 from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.models.layers import entry_rows
 from occufrl.models.network import network_of
@@ -64,10 +65,10 @@ def cyclic_network(
 def _avoiding(kernel: sparse.csr_array, allowed: Booleans, dead: Booleans) -> Booleans:
     if not dead.any():
         return allowed
-    from occufrl.passes.cycles import prune
-
     entering, allowed = kernel.tocsc(), allowed.copy()
-    prune(entering.indptr.astype(np.int64), entering.indices.astype(np.int64), allowed, dead.copy())
+    passes.prune(
+        entering.indptr.astype(np.int64), entering.indices.astype(np.int64), allowed, dead.copy()
+    )
     return allowed
 
 

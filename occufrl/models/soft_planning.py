@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from occufrl import passes
 from occufrl._inputs import Floats
 from occufrl.models.chains import Chains
 from occufrl.passes.forms import DEEP
@@ -32,8 +33,6 @@ def soft_plan(
     may_circle: bool,
 ) -> SoftPlan | None:
     """From ln π = `start`, or else the greedy policy. None if the values fall without a limit."""
-    from occufrl.passes.cycles import normalise
-
     if start is None:
         if (greedy := chains.plan(cost)) is None:
             return None
@@ -53,7 +52,7 @@ def soft_plan(
         else:
             values -= 0.0 if chains.exits.any() else values[0]  # a bias has no level
             reduced = cost - chains.value_drops(values)
-        policy, log_policy, errors = normalise(net.first_pair, -reduced / temperature)
+        policy, log_policy, errors = passes.normalise(net.first_pair, -reduced / temperature)
         settled = np.abs(log_policy - before) <= _LAST_CHANGE * np.maximum(1, log_policy / -DEEP)
         if settled.all() or np.abs(errors).max() < _ROUNDING:
             return SoftPlan(log_policy, values, rounds)

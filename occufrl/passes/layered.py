@@ -206,14 +206,6 @@ def occupancy(net: Network, policy: Floats) -> Floats:
 
 
 @kernel
-def evaluate(net: Network, policy: Floats, loss: Floats) -> tuple[Floats, Floats]:
-    """V and Q of a policy."""
-    values, action_values = np.empty(net.first_pair.size - 1), np.empty(policy.size)
-    evaluate_backward(net, policy, loss, values, action_values)
-    return values, action_values
-
-
-@kernel
 def spread_reachability(state_start: Integers, targets: Integers, reachable: Booleans) -> None:
     """Mark every state that a marked one leads to. States are in layer order."""
     for x in range(reachable.size):

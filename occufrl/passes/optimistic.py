@@ -10,7 +10,7 @@ from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.vectors import exp_or_zero
 from occufrl.passes.forms import Flat, Network, RowSets
 from occufrl.passes.layered import expect_next
-from occufrl.passes.rows import cheapest_row, is_ball
+from occufrl.passes.rows import cheapest_row, entropic_row, is_ball
 
 
 class Choice(NamedTuple):
@@ -104,3 +104,26 @@ def implausibility(arrays: Flat, sets: RowSets, log_rows: Floats) -> float:
             return math.inf
         worst = max(worst, abs(total - 1), distance - (sets.radius[i] if is_ball(sets) else 0.0))
     return worst
+
+
+@kernel
+def cheapest_rows(starts: Integers, sets: RowSets, cost: Floats) -> Floats:
+    """argmin ⟨p, cost⟩ over each pair's plausible rows. The costs are on the transitions."""
+    rows, order = np.empty(cost.size), np.empty(cost.size + 1, np.int64)
+    order[0] = -1
+    for i in range(starts.size - 1):
+        first, last = np.int64(starts[i]), np.int64(starts[i + 1])
+        cheapest_row(sets, i, first, cost[first:last], order, rows[first:last])
+    return rows
+
+
+@kernel
+def entropic_rows(starts: Integers, sets: RowSets, cost: Floats) -> tuple[Floats, Floats, Integers]:
+    """min Σ p (cost + ln p) over each pair's plausible rows; ln p; and each entry's group."""
+    least, groups = np.empty(starts.size - 1), np.empty(cost.size, np.int8)
+    rows, log_rows = np.empty(cost.size), np.empty(cost.size)
+    for i in range(least.size):
+        first, last = np.int64(starts[i]), np.int64(starts[i + 1])
+        own = slice(first, last)
+        least[i] = entropic_row(sets, i, first, cost[own], groups[own], rows[own], log_rows[own])
+    return least, log_rows, groups

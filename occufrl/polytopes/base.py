@@ -133,10 +133,8 @@ class Polytope(ABC):
 
     def _vertex(self, loss: Floats) -> Vertex:
         """The deterministic plan of least loss, for a loss on the network's pairs."""
-        from occufrl.passes.plans import greedy_flow
-
         _, action_values, rows = self._plan(loss, False)
-        return Vertex(*greedy_flow(tuple(self.network), action_values, rows), rows)
+        return Vertex(*passes.greedy_flow(tuple(self.network), action_values, rows), rows)
 
     def _mixed(self, mixture: Mixture) -> Vertex:
         """The one policy and kernel that have the mixture's occupancy."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from occufrl import _inputs
+from occufrl import _inputs, passes
 from occufrl._inputs import Floats, cached
 from occufrl.errors import InputError, SolverError
 from occufrl.models import layers as _layers
@@ -100,13 +100,11 @@ class CyclicPolytope(OccupancyPolytope):
 
     def violation(self, occupancy: ArrayLike) -> float:
         """As for layers. Mass on a cycle that no episode enters counts too: no policy has it."""
-        from occufrl.passes.cycles import trace_paths
-
         broken, net = super().violation(occupancy), self.network
         if self.mdp.average:
             return broken
         q = self.layout.as_table(occupancy, "occupancy").take(net.pairs)
-        entered = trace_paths(tuple(net), np.where(q > 0, 0.0, -np.inf)) > -np.inf
+        entered = passes.trace_paths(tuple(net), np.where(q > 0, 0.0, -np.inf)) > -np.inf
         stray = float(q[~entered[net.owner]].max(initial=0.0))
         return max(broken, stray, float(q.sum()) - (self.mdp._max_length or np.inf))
 

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from occufrl import passes
 from occufrl._inputs import Floats, Integers, frozen
 from occufrl.models.ending import cyclic_network
 from occufrl.models.layers import with_data
@@ -37,14 +38,12 @@ class Discounted(ConfidencePolytope):
 
     def _chooser(self, loss: Floats, triple_loss: Floats = NOTHING, sign: float = 1.0) -> Chooser:
         """Chooses the cheapest rows, or with the sign −1 the dearest."""
-        from occufrl.passes.chosen_rows import cheapest_rows
-
         net, pattern = self.network, self.network.kernel()
         paid = triple_loss if triple_loss.size else np.zeros(len(net.out_state))
 
         def choose(values: Floats) -> tuple[sparse.csr_array, Floats]:
             cost = sign * (paid + self.layout.discount * values[net.out_state])
-            rows = cheapest_rows(net.out_start, self.row_sets, cost)
+            rows = passes.cheapest_rows(net.out_start, self.row_sets, cost)
             return with_data(pattern, rows), loss + self._row_sums(rows * paid)
 
         return choose

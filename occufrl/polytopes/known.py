@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from occufrl import passes
 from occufrl._inputs import Booleans, Floats, cached, frozen
 from occufrl.errors import InputError
 from occufrl.jit.lanes import WIDTH
@@ -71,15 +72,11 @@ class OccupancyPolytope(Polytope):
 
     def _least_values(self, tables: Floats) -> Floats:
         """`least_value` for each row of flat tables."""
-        from occufrl.passes.plans import least_losses
-
-        return least_losses(tuple(self._folded), frozen(tables), tuple(range(WIDTH)))
+        return passes.least_losses(tuple(self._folded), frozen(tables), tuple(range(WIDTH)))
 
     def _state_masses(self, policies: Floats) -> Floats:
         """Σ_a q(x,a) for each of a stack of policies."""
-        from occufrl.passes.plans import state_masses
-
-        return state_masses(tuple(self._folded), policies)
+        return passes.state_masses(tuple(self._folded), policies)
 
     def _geometry(self, on_triples: bool = False) -> Known:
         if on_triples:

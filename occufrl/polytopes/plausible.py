@@ -18,6 +18,7 @@ from occufrl.models.layers import per_entry, values_on, with_data
 from occufrl.models.layout import Layout
 from occufrl.models.network import build_network
 from occufrl.passes.forms import Network, RowSets, summing_matrix
+from occufrl.polytopes import kernels
 from occufrl.polytopes.base import LinearSystem, Polytope
 from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.optimistic_kernel import transition_keys
@@ -61,10 +62,8 @@ class ConfidencePolytope(Polytope):
         return self._reach(policy, np.arange(len(policy)), sign)[:, None] * policy
 
     def _reach(self, policy: Floats, states: Integers, sign: float) -> Floats:
-        from occufrl.polytopes.kernels.reach import extreme_reach
-
         net, targets = self.network, self._network_state[states]
-        bounds = extreme_reach(
+        bounds = kernels.extreme_reach(
             tuple(net), self.row_sets, self._leaders, policy.take(net.pairs), targets.clip(0), sign
         )
         return bounds * (targets >= 0)
@@ -182,9 +181,7 @@ class ConfidencePolytope(Polytope):
     @cached_property
     def _leaders(self) -> Integers:
         """For each pair, the first one of its layer that has the same set of rows."""
-        from occufrl.polytopes.kernels.shared_rows import find_leaders
-
-        return find_leaders(self.network, self.row_sets)
+        return kernels.find_leaders(self.network, self.row_sets)
 
     @cached_property
     def _keys(self) -> Integers:

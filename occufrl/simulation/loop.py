@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from occufrl import _inputs, _interrupts
+from occufrl import _inputs, _interrupts, passes
 from occufrl._inputs import Floats, Seed, frozen
 from occufrl.environments.environment import Environment
 from occufrl.errors import InputError
-from occufrl.jit.clock import paused, working_time
+from occufrl.jit.clock import working_time
 from occufrl.learners.base import NO_CYCLES, Learner, State, nested, part_of
 from occufrl.learners.batch import EpisodeBatch
 from occufrl.learners.feedback import Walk
@@ -196,13 +196,10 @@ class Simulation:
 
     def _count(self, block: EpisodeBatch) -> None:
         """Add a block that has been played to the totals and the recorders."""
-        with paused():  # this may be what imports Numba
-            from occufrl.passes.plans import add_tables
-
         size, tables = len(block.expected), block.tables.reshape(len(block.expected), -1)
         marks = self._draws.marks_within(self.played, size)
         expected = running_sums(self._expected_loss, block.expected)
-        marked = add_tables(self._total_table.ravel(), tables, marks)
+        marked = passes.add_tables(self._total_table.ravel(), tables, marks)
         totals = Totals(self._world, marked, expected[marks], block.policies)
         for recorder in self._recorders:
             recorder.add(self.learner, tables, marks, totals)

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import occufrl as oc
-from occufrl.passes import threads
-from occufrl.passes.layered import evaluate, occupancy
+from occufrl.passes import occupancy, plan, threads
 
 
 @pytest.mark.parametrize("successors", [3, 40], ids=["sparse", "dense"])
@@ -19,7 +18,8 @@ def test_the_passes_keep_their_bits(successors, monkeypatch):
     marked = type(net)(*threads.flat_for_threads(net))
     assert marked.dense.dtype == np.uint8
     policy, loss = np.random.default_rng(0).random((2, net.n_pairs))
-    np.testing.assert_equal(evaluate(marked, policy, loss), evaluate(net, policy, loss))
+    given = None, loss, loss[:0], policy, 1.0
+    np.testing.assert_equal(plan(marked, *given), plan(net, *given))
     np.testing.assert_equal(occupancy(marked, policy), occupancy(net, policy))
 
 

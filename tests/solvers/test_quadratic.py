@@ -7,7 +7,7 @@ import pytest
 import cyclic_models
 import occufrl as oc
 from occufrl import passes
-from occufrl.polytopes.kernels.quadratic import quadratic_gap
+from occufrl.polytopes.kernels import quadratic_gap
 from occufrl_solvers import semismooth
 from occufrl_solvers.semismooth import factorised
 from reference import cvxpy_step, dense_kernel, random_model, random_policy

@@ -170,15 +170,13 @@ class _Dual:
         self, values: Floats, correction: Floats | None = None, price: float | None = None
     ) -> Certificate:
         """Values of the wrong shape stand for 0. Without a `price`, the best that is allowed."""
-        from occufrl.polytopes.kernels.advantages import measure_advantages
-
         chains, point, overrun = self._geometry.chains, self._point, self._overrun
         values = values if values.shape == self._zeros.shape else self._zeros
         prices = (0.0, math.inf if self._bounded else 0.0) if price is None else (price, price)
         if self._average:
             values, prices = values - values[point.log_mass.argmax()], (-math.inf, math.inf)
         parts = values, self._zeros if correction is None else correction
-        worst, unexplained, gap, self._price = measure_advantages(
+        worst, unexplained, gap, self._price = kernels.measure_advantages(
             chains.arrays, chains.exits, self._terms, *parts, prices, self._advantages
         )
         if self._bounded:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy import sparse
 
+from occufrl import passes
 from occufrl._inputs import Floats, Integers
 from occufrl.errors import SolverError
 from occufrl.numerics.sparse_lu import sparse_lu
@@ -36,10 +37,8 @@ class _Discounted(OptimisticKernel):
         return cost - least, np.array([least * self.horizon]), scale
 
     def follow(self, answer: Answer) -> Point:
-        from occufrl.passes.cycles import normalise
-
         net, (log_weights, log_rows) = self.network, self.read(answer)
-        policy, log_policy, _ = normalise(net.first_pair, log_weights)
+        policy, log_policy, _ = passes.normalise(net.first_pair, log_weights)
         if np.isnan(log_policy).any():
             raise SolverError("its policy is not a number")
         log_mass = self._log_masses(log_policy, log_rows)
@@ -94,11 +93,9 @@ class DiscountedTriples(_Discounted, Triples):
 
         p = argmin Σ p (cost + γ v(x′) + ln p), and ln q = v(x) − 1 − that minimum.
         """
-        from occufrl.passes.chosen_rows import entropic_rows
-
         net = self.network
         onward = cost + self.discount * values[net.out_state]
-        least, log_rows, groups = entropic_rows(net.out_start, self.sets, onward)
+        least, log_rows, groups = passes.entropic_rows(net.out_start, self.sets, onward)
         return values[net.owner] - 1 - least, log_rows, groups
 
     def measure(self, cost: Floats, regularizer: Regularizer, answer: Answer) -> Certificate:

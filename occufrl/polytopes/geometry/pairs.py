@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
+from occufrl.polytopes import kernels
 from occufrl.polytopes.geometry.base import Domain
 from occufrl.polytopes.geometry.optimistic_kernel import OptimisticKernel
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
@@ -76,12 +77,10 @@ class Pairs(OptimisticKernel):
         terms: tuple[Floats, Floats, Floats, Floats],
         gains: Floats,
     ) -> Certificate:
-        from occufrl.polytopes.kernels.complementarity import certify_pairs
-
         _, _, curvature, _ = terms
         if not (curvature.min() > 0 and curvature.max() < math.inf):
             return Certificate(point, math.inf, math.inf, 0.0, math.inf)
-        residual, unexplained, gap = certify_pairs(
+        residual, unexplained, gap = kernels.certify_pairs(
             tuple(self.network), self.sets, leaders, terms, point[:6], gains
         )
         return Certificate(point, gap, residual, 0.0, unexplained)
