@@ -5,7 +5,6 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +15,7 @@ _HELPER = (
 _asked: set[object] = set()
 
 
-def compile_elsewhere(kernel: Any, example: Callable[[], tuple[Any, ...]]) -> None:
+def compile_elsewhere(kernel: Any, example: tuple[Any, ...]) -> None:
     """Start on a kernel that will soon get arguments like these. Nothing relies on the outcome.
 
     The result arrives through the cache, whose locks keep the two from doing the same work.
@@ -31,7 +30,7 @@ def compile_elsewhere(kernel: Any, example: Callable[[], tuple[Any, ...]]) -> No
 
     if not isinstance(getattr(kernel, "_cache", None), Cache) or not can_start_helpers():
         return
-    kinds = tuple(map(typeof, example()))
+    kinds = tuple(map(typeof, example))
     if kernel.is_compiled(kinds):
         return
     command, silent = [sys.executable, "-c", _HELPER, *map(str, sys.path)], subprocess.DEVNULL

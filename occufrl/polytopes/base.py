@@ -89,10 +89,6 @@ class Polytope(ABC):
         """The kind of problem that a regularizer on the pairs, or on the triples, makes of it."""
 
     @abstractmethod
-    def _plausible_rows(self, flows: Floats) -> Floats:
-        """The kernel of the polytope closest to what inexact flows on the transitions suggest."""
-
-    @abstractmethod
     def _reduced(self, layout: Layout, dropped: Booleans) -> "Polytope":
         """The polytope with this layout's actions, and no mass on some of the transitions."""
 

@@ -11,22 +11,18 @@ from occufrl import _inputs
 from occufrl._inputs import Floats, frozen
 from occufrl.errors import InputError
 from occufrl.models.layout import Layout
-from occufrl.passes.forms import Network
+from occufrl.polytopes.geometry.base import Domain
 from occufrl.polytopes.mixing import Mixture, Vertex, best_mixture
 
 _ROUNDING = 1e-12
 
 
-class Plannable(Protocol):
+class Plannable(Domain, Protocol):
     """What budgets need of a polytope."""
 
     @property
-    def layout(self) -> Layout: ...
-    @property
-    def _folded(self) -> Network: ...
-    @property
     def _narrowed(self) -> str: ...
-    def least_value(self, loss: Floats) -> float: ...
+
     def _vertex(self, loss: Floats) -> Vertex: ...
 
 

@@ -93,9 +93,6 @@ class OccupancyPolytope(Polytope):
     def _reduced(self, layout: Layout, dropped: Booleans) -> "OccupancyPolytope":
         return OccupancyPolytope(LayeredMDP(layout, self.mdp.kernel))
 
-    def _plausible_rows(self, flows: Floats) -> Floats:
-        return self.network.out_probability
-
     def _layers_of(self, rows: Floats, *, logs: bool = False) -> list[Any]:
         if not logs:
             return self.mdp.transitions

@@ -136,6 +136,7 @@ class ConfidencePolytope(Polytope):
         return with_data(self._inside, data)
 
     def _plausible_rows(self, flows: Floats) -> Floats:
+        """The kernel of the polytope closest to what inexact flows on the transitions suggest."""
         return self._pull_inside(self._normalised(flows.clip(0)))
 
     def _layers_of(self, rows: Floats, *, logs: bool = False) -> Any:

@@ -1,7 +1,6 @@
 """The four built-in regularizers, and their names."""
 
 import inspect
-from abc import abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -18,16 +17,13 @@ from occufrl.regularizers.base import Powers, Regularizer
 class _Power(Regularizer):
     """φ″(q) = c·q^(p−1), which covers the four built-in regularizers."""
 
+    _law: tuple[float, float]  # (p, c)
+
     def __init_subclass__(cls, *, closed_form: bool = False) -> None:
         # A user's subclass may change φ, so it must not inherit the closed forms.
         if not closed_form:
             for name in ("slope", "curvature", "log_inverse", "steep", "powers", "cone_form"):
                 setattr(cls, name, vars(cls).get(name, vars(Regularizer)[name]))
-
-    @property
-    @abstractmethod
-    def _law(self) -> tuple[float, float]:
-        """(p, c)."""
 
     def derivative(self, q: Floats) -> Floats:
         power, coefficient = self._law
@@ -65,9 +61,7 @@ class _Power(Regularizer):
 class Shannon(_Power, closed_form=True):
     """Σ q ln q."""
 
-    @property
-    def _law(self) -> tuple[float, float]:
-        return 0.0, 1.0
+    _law = 0.0, 1.0
 
     def value(self, q: Floats) -> Floats:
         values: Floats = q * np.log(np.where(np.equal(q, 0), 1.0, q))
@@ -89,7 +83,7 @@ class Tsallis(_Power, closed_form=True):
         vars(self)["alpha"] = _inputs.fraction("alpha", self.alpha)
 
     @property
-    def _law(self) -> tuple[float, float]:
+    def _law(self) -> tuple[float, float]:  # type: ignore[override]
         return self.alpha - 1, self.alpha
 
     def value(self, q: Floats) -> Floats:
@@ -113,9 +107,7 @@ class Tsallis(_Power, closed_form=True):
 class LogBarrier(_Power, closed_form=True):
     """−Σ ln q."""
 
-    @property
-    def _law(self) -> tuple[float, float]:
-        return -1.0, 1.0
+    _law = -1.0, 1.0
 
     def value(self, q: Floats) -> Floats:
         return -np.log(q)
@@ -130,9 +122,7 @@ class LogBarrier(_Power, closed_form=True):
 class Euclidean(_Power, closed_form=True):
     """½ Σ q². Its minimiser can have zeros."""
 
-    @property
-    def _law(self) -> tuple[float, float]:
-        return 1.0, 1.0
+    _law = 1.0, 1.0
 
     def value(self, q: Floats) -> Floats:
         return np.square(q) / 2

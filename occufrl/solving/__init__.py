@@ -2,8 +2,8 @@
 
 from occufrl._inputs import Floats, Integers
 from occufrl.passes.forms import Network, RowSets
+from occufrl.polytopes.budgets import Budget
 from occufrl.regularizers import Powers
-from occufrl.solving.budget import Budget
 from occufrl.solving.problem import Answer, Problem, Solver
 from occufrl.solving.registry import solver_names
 from occufrl.solving.solve import solve

@@ -1,4 +1,4 @@
-"""Linear side constraints, which `occufrl.polytopes.budgets` defines."""
+"""A released path to `occufrl.polytopes.budgets`."""
 
 from occufrl.polytopes.budgets import Budget, Budgets, place_budgets
 

@@ -5,14 +5,17 @@ from typing import cast
 
 import numpy as np
 
+from occufrl import passes
 from occufrl._inputs import Floats
 from occufrl.passes.forms import ROUNDING_FLOOR
-from occufrl.polytopes.geometry.points import Certificate, Point, vector
+from occufrl.polytopes.geometry.base import Geometry
+from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point, vector
 from occufrl.regularizers.coupled import Coupled
-from occufrl.solving import coupling
-from occufrl.solving.problem import Answer, Problem
+from occufrl.solving.problem import Problem
 
 _MOST_OVERRUN = 1e-7
+# In the gap a lighter state counts as this light, which is 0 all the same and keeps its policy.
+_LEAST_LOG_MASS = -800.0
 
 
 def certify(problem: Problem, answer: Answer) -> Certificate:
@@ -35,9 +38,11 @@ def certify(problem: Problem, answer: Answer) -> Certificate:
 
 def has_residual(problem: Problem) -> bool:
     """Whether the certificate has a residual, side constraints apart."""
-    if problem.regularizer._separable:
-        return problem.geometry.has_residual(problem.regularizer)
-    return coupling.has_residual(problem.geometry, cast(Coupled, problem.regularizer))
+    geometry, psi = problem.geometry, problem.regularizer
+    if psi._causal_alone and not geometry.differentiable:
+        return True
+    separable = psi if psi._separable else cast(Coupled, psi).inner
+    return separable is not None and geometry.has_residual(separable)
 
 
 def objective(problem: Problem, point: Point) -> float:
@@ -52,7 +57,7 @@ def _certify_unconstrained(problem: Problem, cost: Floats, answer: Answer) -> Ce
     geometry, psi = problem.geometry, problem.regularizer
     if psi._separable:
         return geometry.certify(cost, psi, answer)
-    return coupling.certify_coupled(geometry, cost, cast(Coupled, psi), answer)
+    return _certify_coupled(geometry, cost, cast(Coupled, psi), answer)
 
 
 def _certify_with_budgets(problem: Problem, answer: Answer) -> Certificate:
@@ -89,3 +94,39 @@ def _own_violation(problem: Problem, point: Point) -> float:
         cp.Problem(cp.Minimize(distance), constraints).solve(solver="CLARABEL")
         return math.inf if q.value is None else float(np.abs(q.value - table).max())
     return float(np.max([np.max(one.violation()) for one in constraints], initial=0.0))
+
+
+def _certify_coupled(geometry: Geometry, cost: Floats, psi: Coupled, answer: Answer) -> Certificate:
+    """The geometry's residual with the masses' terms linearised, and the gap of the whole ψ."""
+    with np.errstate(all="ignore"):
+        if psi._causal_alone and not geometry.differentiable:
+            found = _soft_bellman_error(geometry, cost, psi, geometry.follow(answer))
+        elif psi.inner is not None and geometry.has_residual(psi.inner):
+            slope = psi.mass_slope(geometry.follow(answer).log_mass)
+            linear = (cost + slope[psi.state]) / psi.unit
+            claim = answer._replace(multipliers=np.divide(answer.multipliers, psi.unit))
+            found = geometry.measure(linear, psi.inner, claim)._replace(gap=math.inf)
+        else:
+            found = geometry.measure(cost, psi, answer)
+    point = found.point
+    log_mass = np.where(point.log_mass > -np.inf, point.log_mass, _LEAST_LOG_MASS)
+    log_z = geometry.log_coordinates(point._replace(log_mass=log_mass))
+    return geometry.bound_gap(found, cost, psi, answer, log_z)
+
+
+def _soft_bellman_error(
+    geometry: Geometry, cost: Floats, psi: Coupled, point: Point
+) -> Certificate:
+    """Under the loss cost + w ln π, each action is as good as any and each row is the cheapest.
+
+    No mass enters that, so it holds even at states to which the chosen kernel sends none.
+    """
+    net, temperature = geometry.network, psi.causal[psi.state]
+    loss = cost + temperature * point.log_policy
+    sets = geometry.polytope.row_sets
+    values, action_values, _ = passes.plan(net, sets, loss, NOTHING, point.policy, 1.0)
+    onward = np.exp(point.log_transitions) * values[net.out_state]
+    chosen = loss + np.bincount(net.sources(), onward, net.n_pairs)
+    errors = np.maximum(np.abs(action_values - values[net.owner]), chosen - action_values)
+    residual = float(np.nan_to_num(errors / temperature, nan=np.inf, posinf=np.inf).max())
+    return Certificate(point._replace(multipliers=values), math.inf, residual, 0.0, residual)

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from occufrl import _inputs
 from occufrl.errors import InputError, SolverError
 from occufrl.polytopes import Polytope
+from occufrl.polytopes.budgets import Budget
 from occufrl.regularizers import SHANNON, Regularizer
-from occufrl.solving.budget import Budget
 from occufrl.solving.compiled_step import ACCEPTED, CompiledStep, Solutions, filled
 from occufrl.solving.posing import pose
 from occufrl.solving.problem import CvxpyConstraint, Problem, Solver

@@ -9,11 +9,11 @@ from occufrl import _inputs
 from occufrl._inputs import Floats
 from occufrl.errors import InputError
 from occufrl.polytopes import Polytope
+from occufrl.polytopes.budgets import Budget, place_budgets
 from occufrl.polytopes.forbidding import forbids
 from occufrl.polytopes.geometry.base import Domain, Geometry
 from occufrl.polytopes.objective import place_objective
 from occufrl.regularizers import Regularizer
-from occufrl.solving.budget import Budget, place_budgets
 from occufrl.solving.problem import CvxpyConstraint, Problem
 from occufrl.solving.smooth import Objective, SmoothTerm
 from occufrl.solving.step import Step

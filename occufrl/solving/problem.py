@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from occufrl._inputs import Floats
 from occufrl.passes.forms import ROUNDING_FLOOR, Network
 from occufrl.polytopes import Polytope
+from occufrl.polytopes.budgets import Budgets
 from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.points import Answer, Point
 from occufrl.regularizers import Regularizer
-from occufrl.solving.budget import Budgets
 from occufrl.solving.smooth import SmoothTerm
 
 if TYPE_CHECKING:

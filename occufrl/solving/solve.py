@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from occufrl.errors import InputError, SolverError
 from occufrl.polytopes import kernels
 from occufrl.polytopes.base import NOTHING, Polytope
+from occufrl.polytopes.budgets import Budget
 from occufrl.polytopes.geometry.points import Answer, Certificate
 from occufrl.regularizers import SHANNON, Regularizer
 from occufrl.solving.advice import advise
-from occufrl.solving.budget import Budget
 from occufrl.solving.certificate import certify, has_residual
 from occufrl.solving.certificate import objective as objective_value
 from occufrl.solving.compiled_step import CompiledStep

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from occufrl.errors import SolverError
+from occufrl.polytopes.budgets import Budgets
 from occufrl.solving import Answer, Floats, Point, Problem
-from occufrl.solving.budget import Budgets
 from occufrl.solving.certificate import objective
 from occufrl.solving.derivative import with_curvature
 from occufrl.solving.factorising import Change

@@ -35,7 +35,7 @@ class _PowerLaw(_Power, closed_form=True):
     exponent: float
 
     @property
-    def _law(self) -> tuple[float, float]:
+    def _law(self) -> tuple[float, float]:  # type: ignore[override]
         return self.exponent, 1.0
 
     def value(self, q: Floats) -> Floats:

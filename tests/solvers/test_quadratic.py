@@ -9,7 +9,7 @@ import occufrl as oc
 from occufrl import passes
 from occufrl.polytopes.kernels import quadratic_gap
 from occufrl_solvers import semismooth
-from occufrl_solvers.semismooth import factorised
+from occufrl_solvers.semismooth import system
 from reference import cvxpy_step, dense_kernel, random_model, random_policy
 
 EUCLIDEAN = oc.Euclidean()
@@ -149,7 +149,7 @@ def test_a_large_model_goes_on_from_python(monkeypatch, may_factorise):
     expected = solve(RIVER, losses)
     monkeypatch.setattr(semismooth, "_WORK_PER_CALL", 2000)
     if not may_factorise:
-        monkeypatch.setattr(factorised, "_MAX_WORK", 0)
+        monkeypatch.setattr(system, "_MAX_WORK", 0)
     np.testing.assert_allclose(solve(RIVER, losses).occupancy, expected.occupancy, atol=1e-11)
 
 

@@ -30,7 +30,6 @@ class Domain(Protocol):
     def row_sets(self) -> RowSets | None: ...
     def linear_system(self) -> LinearSystem: ...
     def least_value(self, loss: Floats, triple_loss: Floats = ...) -> float: ...
-    def _plausible_rows(self, flows: Floats) -> Floats: ...
 
 
 class Geometry(ABC):
@@ -49,6 +48,7 @@ class Geometry(ABC):
 
     def __init__(self, polytope: Domain) -> None:
         self.polytope, self.folded = polytope, polytope._folded
+        self.discount, self.has_cycles = polytope.layout.discount, polytope.layout.has_cycles
 
     @property
     def network(self) -> Network:
@@ -58,28 +58,18 @@ class Geometry(ABC):
     def follow(self, answer: Answer) -> Point:
         """The point that the answer's policy and kernel really reach, with its multipliers."""
 
-    @abstractmethod
     def has_residual(self, regularizer: Regularizer) -> bool:
-        """Whether `measure` gives a residual."""
+        """Whether `measure` gives a residual, as it can where the minimiser has no zeros."""
+        return regularizer.steep
 
     @abstractmethod
     def measure(self, cost: Floats, regularizer: Regularizer, answer: Answer) -> Certificate:
         """The answer's point, its residual, and any bound on the gap that comes with that."""
 
     @property
-    def discount(self) -> float:
-        return self.polytope.layout.discount
-
-    @property
     def horizon(self) -> float:
         """A bound on Σq."""
         return len(self.folded.layers) - 1
-
-    @property
-    def has_cycles(self) -> bool:
-        """Whether transitions leave the last layer, so that no pass can start there."""
-        net = self.folded
-        return bool(net.out_start[-1] > net.out_start[net.n_moving_pairs])
 
     def caveat(self, point: Point, regularizer: Regularizer, cost: Floats | None) -> str | None:
         """What to tell the user about an accepted step. `cost` is None if it has side terms."""

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from occufrl._inputs import Floats
 from occufrl.errors import SolverError
 from occufrl.models.average import lingering_states
 from occufrl.models.balances import Circulation
+from occufrl.models.chains import Chains
+from occufrl.models.soft_planning import soft_plan
 from occufrl.models.stationary import StationaryMDP
 from occufrl.polytopes import kernels
 from occufrl.polytopes.geometry.base import Domain, Geometry
 from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point, vector
-from occufrl.polytopes.geometry.unbounded import has_no_minimum
 from occufrl.regularizers import Regularizer
+from occufrl.regularizers.coupled import Coupled
 
 # A length within this share of its bound may have a price, and one further above is no answer.
 _AT_BOUND = 1e-6
@@ -42,10 +45,6 @@ class Cyclic(Geometry):
         mdp = self.mdp
         return mdp._ample_length if mdp.average or mdp.discount < 1 else mdp.max_length or _LONGEST
 
-    @property
-    def has_cycles(self) -> bool:
-        return True
-
     @cached_property
     def circulation(self) -> Circulation:
         return Circulation.of(self.chains)
@@ -62,7 +61,7 @@ class Cyclic(Geometry):
         if self.mdp._max_length or not self.holds_total(point.occupancy):
             return None
         bound = f"the default max_length of {self.mdp.max_length:g} steps on average"
-        if cost is not None and has_no_minimum(self.chains, cost, regularizer):
+        if cost is not None and _has_no_minimum(self.chains, cost, regularizer):
             return (
                 f"this step has no finite answer without {bound}: with {regularizer!r}, circling "
                 "for ever gains more than it loses. Raise eta or the losses along the cycles, or "
@@ -100,9 +99,6 @@ class Cyclic(Geometry):
         if found is None:
             raise SolverError("its policy has no finite occupancy")
         return Point(*found, answer.multipliers)
-
-    def has_residual(self, regularizer: Regularizer) -> bool:
-        return regularizer.steep
 
     def measure(self, cost: Floats, regularizer: Regularizer, answer: Answer) -> Certificate:
         """max |cost + λ + φ′(q) + Pv − v| / (qφ″(q)), at the policy's own q.
@@ -205,3 +201,16 @@ class _Dual:
 
 def _rank(found: Certificate) -> tuple[bool, float | None]:
     return found.unexplained > Cyclic.default_residual, found.residual
+
+
+def _has_no_minimum(chains: Chains, cost: Floats, psi: Regularizer) -> bool:
+    """Whether adding ever more flow around some cycles keeps lowering ⟨cost, q⟩ + ψ(q).
+
+    It is False for a regularizer whose growth is not known.
+    """
+    if psi._causal_alone:
+        return not soft_plan(chains, cost, cast(Coupled, psi).causal, may_circle=True)
+    if psi.powers is None or psi.powers.exponents.max() >= 0:
+        return False
+    # Here φ′ rises to 0 from below, so a cycle that costs nothing gains already.
+    return bool(cost.min() <= 0) and chains.plan(cost - 1e-11 * (np.abs(cost).max() or 1)) is None

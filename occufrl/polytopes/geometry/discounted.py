@@ -23,10 +23,6 @@ class _Discounted(OptimisticKernel):
     def horizon(self) -> float:
         return 1 / (1 - self.discount)
 
-    @property
-    def has_cycles(self) -> bool:
-        return True
-
     def shifted_cost(self, losses: Floats, eta: float) -> tuple[Floats, Floats, float]:
         """ηL less its least entry, which every policy pays 1/(1 − γ) times; that total; a scale."""
         with np.errstate(all="ignore"):

@@ -1,6 +1,7 @@
 """Pairs over Ω."""
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -20,19 +21,12 @@ class Known(Geometry):
 
     def __init__(self, polytope: Domain) -> None:
         super().__init__(polytope)
-        compile_elsewhere(kernels.certify_powers, self._example)
-
-    def _example(self) -> tuple[object, ...]:
-        """Arguments of the types that the certificate's kernel takes."""
-        assert SHANNON.powers is not None
-        return tuple(self.folded), NOTHING, *SHANNON.powers, NOTHING
+        example = tuple(self.folded), NOTHING, *cast(Powers, SHANNON.powers), NOTHING
+        compile_elsewhere(kernels.certify_powers, example)
 
     def follow(self, answer: Answer) -> Point:
         log_weights = vector("log_policy", answer.log_policy, self.folded.n_pairs)
         return Point(*kernels.follow(self.folded, log_weights), answer.multipliers)
-
-    def has_residual(self, regularizer: Regularizer) -> bool:
-        return regularizer.steep
 
     def measure(self, cost: Floats, regularizer: Regularizer, answer: Answer) -> Certificate:
         """max |Q − V| / (qφ″(q)), with the policy's Q and V under the loss cost + φ′(q)."""

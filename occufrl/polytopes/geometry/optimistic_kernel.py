@@ -1,5 +1,7 @@
 """What the two geometries over Ω_t share: the optimistic kernel is part of the answer."""
 
+from typing import Protocol
+
 import numpy as np
 
 from occufrl import passes
@@ -13,12 +15,24 @@ from occufrl.polytopes.geometry.points import Answer, Point, vector
 _PEGGED = 1e-9
 
 
+class SetOfKernels(Domain, Protocol):
+    """What these geometries need of a confidence polytope."""
+
+    @property
+    def row_sets(self) -> RowSets: ...
+
+    @property
+    def _leaders(self) -> Integers: ...
+
+    def _plausible_rows(self, flows: Floats) -> Floats: ...
+
+
 class OptimisticKernel(Geometry):
     differentiable = False
+    polytope: SetOfKernels
 
     @property
     def sets(self) -> RowSets:
-        assert self.polytope.row_sets is not None
         return self.polytope.row_sets
 
     def follow(self, answer: Answer) -> Point:

@@ -1,13 +1,11 @@
 """Pairs over Ω_t, the lecture's step for unknown transitions."""
 
 import math
-from typing import Protocol
 
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
 from occufrl.polytopes import kernels
-from occufrl.polytopes.geometry.base import Domain
 from occufrl.polytopes.geometry.optimistic_kernel import OptimisticKernel
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
 from occufrl.polytopes.geometry.rescaling import Rescaled, rescaled_values
@@ -17,26 +15,12 @@ from occufrl.regularizers import Powers, Regularizer
 _SMALL_GAP = 1e-7
 
 
-class _DomainWithLeaders(Domain, Protocol):
-    @property
-    def _leaders(self) -> Integers: ...
-
-
 class Pairs(OptimisticKernel):
     """ψ sees q(x,a) and not the kernel."""
 
     name = "pairs"
     default_residual = 1e-6
     residual_is_optional = True
-    polytope: _DomainWithLeaders
-
-    @property
-    def leaders(self) -> Integers:
-        """For each pair, the first one of its layer that has the same set of rows."""
-        return self.polytope._leaders
-
-    def has_residual(self, regularizer: Regularizer) -> bool:
-        return regularizer.steep
 
     def rescaled(self, cost: Floats, powers: Powers) -> Rescaled | None:
         """The step in units of the likeliest plausible path, unless that changes nothing."""
@@ -54,7 +38,9 @@ class Pairs(OptimisticKernel):
             log_q = self.log_coordinates(point)
             slope = vector("φ′", regularizer.slope(log_q), net.n_pairs)
             curvature = vector("φ″", regularizer.curvature(log_q), net.n_pairs)
-        found = self._compare(point, self.leaders, (cost, slope, curvature, log_q), np.empty(0))
+        found = self._compare(
+            point, self.polytope._leaders, (cost, slope, curvature, log_q), np.empty(0)
+        )
         if powers is None:  # the compiled bound on the gap holds for sums of powers
             return found._replace(gap=math.inf)
         if found.residual == math.inf and (rare := self.rescaled(cost, powers)) is not None:

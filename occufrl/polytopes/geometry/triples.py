@@ -22,12 +22,9 @@ class Triples(OptimisticKernel):
 
     def __init__(self, polytope: Domain) -> None:
         super().__init__(polytope)
-        if not polytope.layout.has_cycles:
-            compile_elsewhere(kernels.certify_triples, self._example)
-
-    def _example(self) -> tuple[object, ...]:
-        """Arguments of the types that the certificate's kernel takes."""
-        return tuple(self.network), self.sets, NOTHING, NOTHING, NOTHING
+        if not self.has_cycles:
+            example = tuple(self.network), self.sets, NOTHING, NOTHING, NOTHING
+            compile_elsewhere(kernels.certify_triples, example)
 
     def has_residual(self, regularizer: Regularizer) -> bool:
         return regularizer == SHANNON

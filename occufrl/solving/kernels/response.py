@@ -1,31 +1,18 @@
 """The conditions of a step, linearised, and solved by GMRES on a layered network."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from occufrl._inputs import Floats, Integers
+from occufrl._inputs import Floats
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.vectors import fill
 from occufrl.numerics.gmres import extend_basis, start_basis, write_solution
 from occufrl.passes.forms import Flat, Network
 from occufrl.passes.layered import expect_next
-
-
-class _Terms(NamedTuple):
-    """The leading fields of `occufrl.solving.factorising.Linearised`."""
-
-    policy: Floats
-    inverse_curvature: Floats
-    coupling: Floats
-    rows: Floats
-    shares: Floats
-    groups: Integers
-    row_freedom: float
+from occufrl.solving.factorising import Linearised
 
 
 @leaf
-def _move_row(net: Network, terms: _Terms, i: int, values: Floats, rows: Floats) -> float:
+def _move_row(net: Network, terms: Linearised, i: int, values: Floats, rows: Floats) -> float:
     """Σ p dv, and in `rows` d ln p = row_freedom·(the mean of dv in the entry's group − dv)."""
     entries = range(net.out_start[i], net.out_start[i + 1])
     total = first = second = 0.0
@@ -47,7 +34,7 @@ def _move_row(net: Network, terms: _Terms, i: int, values: Floats, rows: Floats)
 @leaf
 def _sweep(
     net: Network,
-    terms: _Terms,
+    terms: Linearised,
     cost: Floats,
     du: Floats,
     change: Floats,
@@ -82,7 +69,7 @@ def respond(
     arrays: Flat, fields: Flat, cost: Floats, accuracy: float, limit: int
 ) -> tuple[Floats, Floats, Floats, Floats, bool]:
     """d ln π, d ln m, dv and d ln p for a change of the cost, and whether du = d ln m was met."""
-    net, terms = Network(*arrays), _Terms(*fields)
+    net, terms = Network(*arrays), Linearised(*fields)
     n_states = net.first_pair.size - 1
     change, rows = np.empty(cost.size), np.empty(terms.groups.size)
     values, du, masses = np.empty(n_states), np.empty(n_states), np.empty(n_states)

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from occufrl.regularizers import SHANNON
 from occufrl.solving import Answer, Problem, Solver
-from occufrl.solving.compiled_step import CompiledStep
 from occufrl_solvers import proximal_point
 from occufrl_solvers.dual_ascent import solve_with_budgets
 from occufrl_solvers.dual_newton import solve_discounted_triples
 from occufrl_solvers.methods import Method
 from occufrl_solvers.newton.cyclic import solve_cyclic
 from occufrl_solvers.newton.layered import solve_on_layers
-from occufrl_solvers.newton_krylov.first_attempt import step_at_once
+from occufrl_solvers.newton_krylov.first_attempt import compiled_step, step_at_once
 from occufrl_solvers.semismooth import quadratic_obstacle, solve_quadratic, solve_with_cycles
 from occufrl_solvers.surrogates import solve_by_surrogates
 
@@ -48,6 +47,7 @@ class Newton(Solver):
     criterion = "residual"
     separable_only = False
     _at_once = staticmethod(step_at_once)
+    _fast_path = staticmethod(compiled_step)
 
     def obstacle(self, problem: Problem) -> str | None:
         if problem.cvxpy_constraints:
@@ -76,11 +76,6 @@ class Newton(Solver):
             euclidean = problem.separable and not quadratic_obstacle(problem)
             return chain(solve_with_cycles(problem), answers) if euclidean else answers
         return answers
-
-    def _fast_path(self, problem: Problem) -> CompiledStep | None:
-        from occufrl_solvers.newton_krylov.compiled_step import compiled_step
-
-        return compiled_step(problem)
 
 
 def _solve_separable(problem: Problem) -> Iterator[Answer]:

@@ -6,14 +6,14 @@ from typing import cast
 
 import numpy as np
 
+from occufrl.errors import SolverError
 from occufrl.numerics.continuation import Continuation
 from occufrl.polytopes.geometry.cyclic import Cyclic
 from occufrl.regularizers import SHANNON, LogBarrier, Regularizer
-from occufrl.solving import Answer, Floats, Problem
+from occufrl.solving import Answer, Floats, Point, Problem
 from occufrl_solvers import nested_newton
 from occufrl_solvers.group_balancing import Iterate, Path
 from occufrl_solvers.methods import in_turn
-from occufrl_solvers.newton import cyclic_starts as starts
 
 # A chance of ending after every step, above which no group of states is too nearly closed.
 _OPEN = 5e-4
@@ -28,7 +28,7 @@ class Search:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.geometry, self.steps = problem, cast(Cyclic, problem.geometry), 0
-        self.near = starts.warm(self.geometry, problem.warm_start)
+        self.near = _warm(self.geometry, problem.warm_start)
 
     def newton_krylov(self) -> Iterator[Answer]:
         """The quickest method, which knows neither groups nor a bound on the length."""
@@ -41,7 +41,7 @@ class Search:
             return
         if limit and earlier and geometry.holds_total(earlier.occupancy):
             return
-        found = Iterate(near.log_q.copy(), near.values.copy()) if near else starts.flat(geometry)
+        found = Iterate(near.log_q.copy(), near.values.copy()) if near else _flat(geometry)
         cost = problem.cost - chains.value_drops(near.values) if near else problem.cost.copy()
         (net, leaving), tolerance = chains.without_loops, min(problem.tol or 1e-9, 1e-9)
         # An error in the balances adds up along an episode.
@@ -99,12 +99,14 @@ class Search:
         yield self._answer(here)
 
     def _centre(self) -> Iterate:
-        start = starts.mixture(self.geometry, starts.uniform(self.geometry))
+        net = self.geometry.folded
+        uniform = -np.log(np.diff(net.first_pair)).take(net.owner)  # its episodes may be too long
+        start = _mixture(self.geometry, _log_occupancy(self.geometry, uniform))
         if start.log_q.min() > _RARE or self.problem.regularizer == SHANNON:
             return start
         # With Shannon, a few Newton steps move ln q by any amount.
         spread = self._follow(np.zeros(len(start.log_q)), SHANNON, start)
-        return starts.mixture(self.geometry, start.log_q, spread.log_q) if spread else start
+        return _mixture(self.geometry, start.log_q, spread.log_q) if spread else start
 
     def _follow(self, cost: Floats, psi: Regularizer, start: Iterate) -> Iterate | None:
         path = Path(self.geometry, cost, psi)
@@ -127,3 +129,39 @@ METHODS = {
     "group balancing": Search.balance_groups,
     "vanishing log barrier": Search.log_barrier,
 }
+
+
+def _warm(geometry: Cyclic, earlier: Point | None) -> Iterate | None:
+    """An earlier step, unless it has zeros."""
+    net = geometry.folded
+    if earlier is None or not (log_q := earlier.log_coordinates(net)).min() > -math.inf:
+        return None
+    known = len(earlier.multipliers) == net.n_states
+    return Iterate(log_q, earlier.multipliers if known else np.zeros(net.n_states))
+
+
+def _flat(geometry: Cyclic) -> Iterate:
+    """The same q at every pair, which is no occupancy."""
+    net = geometry.folded
+    level = math.log(geometry.horizon / net.n_pairs)
+    level = min(level - 0.1, -1.0) if geometry.has_goal else level
+    return Iterate(np.zeros(net.n_pairs) + level, np.zeros(net.n_states))
+
+
+def _mixture(geometry: Cyclic, *parts: Floats) -> Iterate:
+    """A mean of occupancies, given as ln q, with enough of the quickest to keep episodes short."""
+    mdp, log_weights = geometry.mdp, np.full(len(parts), -math.log(len(parts)))
+    if geometry.has_goal and mdp.discount == 1:
+        slack = (mdp.max_length or mdp._ample_length) - mdp._least_length
+        log_weights += np.minimum(0.0, math.log(slack) - np.logaddexp.reduce(parts, axis=1)) - 0.1
+        with np.errstate(divide="ignore"):
+            parts += (_log_occupancy(geometry, np.log(mdp._quickest[1])),)
+        log_weights = np.append(log_weights, math.log1p(-np.exp(log_weights).sum()))
+    log_q = np.logaddexp.reduce(log_weights[:, None] + parts)
+    return Iterate(log_q, np.zeros(geometry.folded.n_states))
+
+
+def _log_occupancy(geometry: Cyclic, log_policy: Floats) -> Floats:
+    if (log_mass := geometry.chains.log_masses(log_policy)) is None:
+        raise SolverError("it found no policy to start from")
+    return log_mass.take(geometry.folded.owner) + log_policy

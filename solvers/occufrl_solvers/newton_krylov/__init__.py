@@ -2,6 +2,6 @@
 
 - `masses` poses the equation u = ln m on layers, and `iteration` solves it.
 - `sweeps` and `triples` evaluate it and its derivative, with `states` for each state's own part.
-- `compiled_step` and `first_attempt` join it to the certificate, for runs and for small steps.
+- `first_attempt` joins it to the certificate, for runs and for small steps.
 - `cycles` is the method without layers.
 """

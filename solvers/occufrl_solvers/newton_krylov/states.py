@@ -6,12 +6,12 @@ inverse curvature s = 1/(qφ″(q)) of each pair and 1/Σπs of each state.
 
 import math
 
-from occufrl.jit.compiling import inlined, leaf
+from occufrl.jit.compiling import for_floats_only, inlined, leaf
 from occufrl.jit.lanes import any_lane, where
 from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero, logarithm
 from occufrl.passes.layered import TINY, softmax_rows
-from occufrl.solving import Floats, Network
+from occufrl.solving import Floats, Network, Powers
 from occufrl_solvers.newton_krylov.workspace import Work
 
 _MAX_STEPS = 60
@@ -46,7 +46,7 @@ def _raised(base: float, exponent: float) -> float:
 
 
 @inlined
-def power_layer(
+def _power_layer(
     net: Network, h: int, power: float, coefficients: Floats, u: Floats, work: Work
 ) -> None:
     """qφ″ = c·q^power with power = −1/k < 0: π = (c/(d + t))^k and v = min Q − g·t.
@@ -117,32 +117,26 @@ def _spend(deficit: float, exponents: Floats, terms: Floats) -> tuple[float, flo
 
 
 @leaf
-def sum_layer(
-    net: Network,
-    h: int,
-    exponents: Floats,
-    coefficients: Floats,
-    u: Floats,
-    work: Work,
-) -> None:
+def _sum_layer(net: Network, h: int, powers: Powers, u: Floats, work: Work) -> None:
     """qφ″ = Σ_k c_k·q^(p_k), with every p_k ≤ 0.
 
     With D = Q + φ′(m), a pair's slope lies D − min D + t below φ′(m), and v = min D − t. Newton's
     method finds t ≥ 0 from ln Σπ = 0, which is convex in t.
     """
+    exponents, coefficients = powers
     deficit, policy, log_policy = work.action_values, work.policy, work.log_policy
     size, stride = exponents.size, 1 if coefficients.shape[1] > 1 else 0
-    powers, terms = work.terms[:size], work.terms[size:]
+    raised, terms = work.terms[:size], work.terms[size:]
     for x in range(net.layers[h], net.layers[h + 1]):
         first, last = net.first_pair[x], net.first_pair[x + 1]
         for k in range(size):
-            powers[k] = math.exp(exponents[k] * u[x])
+            raised[k] = math.exp(exponents[k] * u[x])
         least, unit = math.inf, 1.0
         for i in range(first, last):
             curvature = 0.0
             for k in range(size):
                 term = coefficients[k, i * stride]
-                term *= powers[k] if term > 0.0 else 0.0
+                term *= raised[k] if term > 0.0 else 0.0
                 deficit[i] += term / exponents[k] if exponents[k] else term * (1 + u[x])
                 curvature += term
             if deficit[i] < least:
@@ -152,7 +146,7 @@ def sum_layer(
             total = rate = 0.0
             for i in range(first, last):
                 for k in range(size):
-                    terms[k] = coefficients[k, i * stride] * powers[k]
+                    terms[k] = coefficients[k, i * stride] * raised[k]
                 log_policy[i], curvature = _spend(deficit[i] - least + level, exponents, terms)
                 policy[i], work.inverse_curvature[i] = exp_or_zero(log_policy[i]), 1 / curvature
                 total += policy[i]
@@ -166,3 +160,18 @@ def sum_layer(
             log_policy[i] -= move * work.inverse_curvature[i]
         work.level[x], work.values[x] = (level + move) / unit, least - level - move
         work.stiffness[x] = 1 / rate
+
+
+_sum_layer_on_floats = for_floats_only(_sum_layer)
+
+
+@inlined
+def solve_layer(net: Network, h: int, powers: Powers, u: Floats, work: Work) -> None:
+    """By the quickest of the three that these powers allow."""
+    exponents, coefficients = powers
+    if exponents.size == 1 and exponents[0] < 0.0:
+        _power_layer(net, h, exponents[0], coefficients[0], u, work)
+    elif coefficients.size == 1:
+        softmin_layer(net, h, coefficients[0, 0], u, work)
+    else:
+        _sum_layer_on_floats(net, h, powers, u, work)

@@ -3,7 +3,7 @@
 u guesses ln q(x). A backward pass turns it into a policy, and m is that policy's state occupancy.
 """
 
-from occufrl.jit.compiling import for_floats_only, inlined, leaf
+from occufrl.jit.compiling import inlined, leaf
 from occufrl.jit.lanes import any_lane, fused, tail, where
 from occufrl.jit.loops import short_range
 from occufrl.passes.layered import (
@@ -15,10 +15,8 @@ from occufrl.passes.layered import (
     log_inflow,
 )
 from occufrl.solving import Floats, Network, Powers
-from occufrl_solvers.newton_krylov.states import power_layer, softmin_layer, sum_layer
+from occufrl_solvers.newton_krylov.states import solve_layer
 from occufrl_solvers.newton_krylov.workspace import Work
-
-_sum_layer = for_floats_only(sum_layer)
 
 
 @leaf
@@ -26,17 +24,11 @@ def sweep_known(
     net: Network, rows: None, cost: Floats, powers: Powers, u: Floats, work: Work
 ) -> None:
     """Q = cost + Pv and v, backward; then ln m, forward."""
-    exponents, coefficients = powers
     for h in range(net.layers.size - 2, -1, -1):
         expect_next(net, h, work.values, work.action_values)
         for i in range(net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]):
             work.action_values[i] += cost[i]
-        if exponents.size == 1 and exponents[0] < 0.0:
-            power_layer(net, h, exponents[0], coefficients[0], u, work)
-        elif coefficients.size == 1:
-            softmin_layer(net, h, coefficients[0, 0], u, work)
-        else:
-            _sum_layer(net, h, exponents, coefficients, u, work)
+        solve_layer(net, h, powers, u, work)
     flow_forward(net, work.policy, work.log_policy, work.mass, work.log_mass, work.flow, work.share)
 
 

@@ -86,7 +86,7 @@ class _Search:
 
         problem, geometry, powers = self._problem, self._geometry, self._powers
         net = geometry.network
-        leaders, gains, earlier = geometry.leaders, NOTHING, (NOTHING,) * 4
+        leaders, gains, earlier = geometry.polytope._leaders, NOTHING, (NOTHING,) * 4
         objective = problem.cost, *powers, np.zeros(net.n_states)
         if rare is not None:  # pairs in different units cannot share a row
             leaders, gains = np.arange(net.n_pairs, dtype=np.uint32), rare.gains()

@@ -6,8 +6,8 @@ from occufrl.jit.compiling import inlined, leaf
 from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero, logarithm
 from occufrl.passes.layered import TINY
-from occufrl.solving import Floats, Network
-from occufrl_solvers.newton_krylov.states import power_layer, softmin_layer, sum_layer
+from occufrl.solving import Floats, Network, Powers
+from occufrl_solvers.newton_krylov.states import solve_layer
 from occufrl_solvers.newton_krylov.workspace import Work
 from occufrl_solvers.proximal_point.knapsacks import Rows, entries, knapsacks, moves
 from occufrl_solvers.proximal_point.rows import fill_rows
@@ -31,15 +31,11 @@ def choose_policy(
         work.action_values[i] = cost[i] + flows.onward[rows.of_pair[i]]
     for x in short_range(net.layers[h], net.layers[h + 1]):
         u[x] = flows.log_mass[x] - log_unit[x]
-    if exponents.size == 1 and exponents[0] < 0.0:
-        power_layer(net, h, exponents[0], coefficients[0], u, work)
+    solve_layer(net, h, Powers(exponents, coefficients), u, work)
+    if exponents.size == 1 and exponents[0] < 0.0:  # which keeps ln π only where π is tiny
         for i in pairs_of(net, h):
             if work.policy[i] >= TINY:
                 work.log_policy[i] = logarithm(work.policy[i])
-    elif coefficients.size == 1:
-        softmin_layer(net, h, coefficients[0, 0], u, work)
-    else:
-        sum_layer(net, h, exponents, coefficients, u, work)
 
 
 @leaf

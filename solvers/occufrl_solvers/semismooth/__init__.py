@@ -6,8 +6,8 @@ rate·max(v(x) − cost(x,a) − Σ P v(x′), 0), so the dual is concave and pi
 - `levels` finds v from the states' masses in one backward pass. It keeps an active pair in every
   state, so that Newton's matrix is never singular.
 - `system` solves Newton's equations by conjugate gradients, preconditioned by the flow of the
-  active pairs. Time and memory grow with the number of transitions.
-- `factorised` takes over where that is slow, as it is if the rates span many powers of ten.
+  active pairs. Time and memory grow with the number of transitions. Elimination takes over where
+  that is slow, as it is if the rates span many powers of ten.
 - `ascent` takes the steps, each of which raises the dual.
 - `cycles` is the method without layers, where no pass can give v from the masses.
 """
@@ -42,6 +42,7 @@ def quadratic_obstacle(problem: Problem) -> str | None:
 def solve_quadratic(problem: Problem) -> Iterator[Answer]:
     """Answers on layers without budgets, from the warm start and then from a cold one."""
     from occufrl_solvers.semismooth.ascent import Ascent, ascend, ascend_compiled
+    from occufrl_solvers.semismooth.system import elimination
 
     net, earlier, iterations = problem.network, problem.warm_start, 0
     given = tuple(net), problem.cost, _rates(problem)
@@ -50,8 +51,6 @@ def solve_quadratic(problem: Problem) -> Iterator[Answer]:
         for target in _TARGETS:
             found, method = Ascent(*ascend_compiled(*given, mass, target, at_once, None)), _NAME
             if not found.ended:
-                from occufrl_solvers.semismooth.factorised import elimination
-
                 iterations, eliminate = iterations + found.steps, elimination(net)
                 found = Ascent(*ascend(*given, found.mass, target, _MAX_SWEEPS, eliminate))
                 method = f"factorised {_NAME}" if eliminate else _NAME

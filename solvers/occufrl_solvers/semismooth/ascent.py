@@ -1,7 +1,7 @@
 """Semismooth Newton steps on the dual, with a line search."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,7 @@ from occufrl.numerics.line_search import ARMIJO
 from occufrl.passes.forms import Flat
 from occufrl.solving import Floats, Network
 from occufrl_solvers.semismooth.levels import Dual, empty_dual, fill, gain
-from occufrl_solvers.semismooth.system import System, begin, empty_system, improve
-
-if TYPE_CHECKING:
-    from occufrl_solvers.semismooth.factorised import Elimination
+from occufrl_solvers.semismooth.system import Elimination, System, begin, empty_system, improve
 
 # A step's equations are solved until their residual has shrunk by this factor. While the active
 # pairs stay the same the equations are exact, and each step asks for `_SHARPENING` more.
@@ -41,7 +38,7 @@ def ascend(
     start: Floats,
     target: float,
     max_sweeps: int,
-    eliminate: "Elimination | None",
+    eliminate: Elimination | None,
 ) -> tuple[Floats, Floats, Floats, int, bool]:
     """From the masses `start`, if any, step until no state's mass is off by more than `target`.
 

@@ -1,19 +1,28 @@
-"""Newton's equations A·diag(active rates)·Aᵀ d = b − Aq, by conjugate gradients.
+"""Newton's equations A·diag(active rates)·Aᵀ d = b − Aq, by conjugate gradients or elimination.
 
 With P̄ the kernel of the policy `share`, the unknown is u = (I − P̄)d, which changes the masses
 by D·u. The matrix is then diag(D) plus a term for the flow that moves between the active actions
 of a state. It is positive definite, and a product with it takes one pass each way.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.numerics.conjugate_gradients import conjugate_step, start_search
+from occufrl.numerics.sparse_lu import sparse_lu
+from occufrl.passes.forms import summing_matrix
 from occufrl.passes.layered import collect_inflow, expect_next
 from occufrl.solving import Floats, Network
 from occufrl_solvers.semismooth.levels import Dual
+
+# Multiplications in one step, which then takes under a second.
+_MAX_WORK = 2e8
+# This share of the diagonal keeps rounding from making a pivot vanish.
+_DAMPING = 1e-15
 
 
 class System(NamedTuple):
@@ -25,6 +34,9 @@ class System(NamedTuple):
     search_change: Floats  # and in d
     product: Floats
     moved: Floats  # on pairs: flow that adds up to 0 in each state
+
+
+Elimination = Callable[[Dual, System], None]
 
 
 @kernel
@@ -85,3 +97,21 @@ def improve(net: Network, dual: Dual, system: System, size: float) -> tuple[floa
         change[x] += length * search_change[x]
         worst = max(worst, abs(residual[x]))
     return size, worst
+
+
+def elimination(net: Network) -> Elimination | None:
+    """A function that solves a `System` exactly, or None if that would cost too much."""
+    sizes, successors = np.diff(net.layers).astype(float), np.diff(net.out_start).astype(float)
+    if (sizes**3).sum() + successors @ successors > _MAX_WORK:
+        return None
+    flow, by_state = net.flow_equations()[0], summing_matrix(net.owner, net.n_states)
+
+    def solve(dual: Dual, system: System) -> None:
+        weighted = flow @ sparse.diags_array(dual.share * dual.width[net.owner])
+        matrix = weighted @ flow.T
+        matrix += sparse.diags_array(_DAMPING * matrix.diagonal())
+        right = flow @ (dual.share * system.shortfall[net.owner])
+        system.change[:] = sparse_lu(matrix, pivoting=False)(right)
+        system.rise[:] = by_state @ (dual.share * (flow.T @ system.change))
+
+    return solve
