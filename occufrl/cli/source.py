@@ -16,81 +16,6 @@ from occufrl.errors import InputError
 from occufrl.offline import estimate
 from occufrl.solving import Budget
 
-Source = Annotated[
-    str,
-    typer.Argument(
-        help="riverswim, deepsea, combination-lock, random, low-rank, feature-lock, "
-        "a Gymnasium id such as FrozenLake-v1, "
-        "or a file: a table (.csv, .tsv, .xlsx, .json), a graph (.json, .graphml), arrays (.npz, "
-        ".mat), PRISM's or Storm's transitions (.tra) or a saved model (.npz).",
-        metavar="SOURCE",
-    ),
-]
-Horizon = Annotated[int | None, typer.Option(help="Steps in an episode.")]
-Discount = Annotated[
-    float | None,
-    typer.Option(help="Discount each later step by this factor. It needs no horizon."),
-]
-Goal = Annotated[
-    list[str] | None,
-    typer.Option(
-        help="A state at which episodes end, or terminated for the source's own ends. It needs no "
-        "horizon. Repeatable.",
-        metavar="STATE",
-    ),
-]
-Average = Annotated[
-    bool,
-    typer.Option(
-        "--average",
-        help="Count the reward per step of a walk that never ends. Where an episode would end, "
-        "the walk restarts.",
-    ),
-]
-MaxLength = Annotated[
-    float | None,
-    typer.Option(help="Bound the expected number of steps to the goal.", metavar="STEPS"),
-]
-Weight = Annotated[
-    str | None,
-    typer.Option(help="The attribute that a graph's edges cost, or hops.", metavar="NAME"),
-]
-Minimize = Annotated[bool, typer.Option("--minimize", help="Read the source's rewards as costs.")]
-Log = Annotated[
-    bool, typer.Option("--log", help="The source is a log of steps; estimate its model.")
-]
-RewardRange = Annotated[
-    tuple[float, float] | None,
-    typer.Option(help="With --log, the range of one step's reward.", metavar="LEAST MOST"),
-]
-CostRange = Annotated[
-    list[str] | None,
-    typer.Option(
-        help="With --log, the range of one step's cost, as in fuel=0,5. Repeatable.",
-        metavar="COLUMN=LEAST,MOST",
-    ),
-]
-Start = Annotated[
-    str | None,
-    typer.Option(help="The start state, or a file of start probabilities.", metavar="STATE|FILE"),
-]
-Outcome = Annotated[str | None, typer.Option(help="Which idoutcome of a table to take.")]
-Convention = Annotated[
-    str | None,
-    typer.Option(help="The axis order of arrays: mdptoolbox, pymdptoolbox, quantecon or rlberry."),
-]
-Column = Annotated[
-    list[str] | None,
-    typer.Option(
-        help="A table's column for state, action, next_state, probability, reward, cost, outcome "
-        "or terminated, by name or by position from 0, as in reward=payoff. Repeatable.",
-        metavar="ROLE=NAME",
-    ),
-]
-Rewards = Annotated[
-    str | None,
-    typer.Option(help="A second file of rewards, by state, pair or transition.", metavar="FILE"),
-]
 Limit = Annotated[
     list[str] | None,
     typer.Option(
@@ -105,22 +30,90 @@ Limit = Annotated[
 class Request:
     """A source with its options. Each field is an argument of every command."""
 
-    source: Source
-    horizon: Horizon = None
-    start: Start = None
-    outcome: Outcome = None
-    convention: Convention = None
-    column: Column = None
-    rewards: Rewards = None
-    discount: Discount = None
-    goal: Goal = None
-    average: Average = False
-    max_length: MaxLength = None
-    weight: Weight = None
-    minimize: Minimize = False
-    log: Log = False
-    reward_range: RewardRange = None
-    cost_range: CostRange = None
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="riverswim, deepsea, combination-lock, random, low-rank, feature-lock, "
+            "a Gymnasium id such as FrozenLake-v1, "
+            "or a file: a table (.csv, .tsv, .xlsx, .json), a graph (.json, .graphml), arrays "
+            "(.npz, .mat), PRISM's or Storm's transitions (.tra) or a saved model (.npz).",
+            metavar="SOURCE",
+        ),
+    ]
+    horizon: Annotated[int | None, typer.Option(help="Steps in an episode.")] = None
+    start: Annotated[
+        str | None,
+        typer.Option(
+            help="The start state, or a file of start probabilities.", metavar="STATE|FILE"
+        ),
+    ] = None
+    outcome: Annotated[str | None, typer.Option(help="Which idoutcome of a table to take.")] = None
+    convention: Annotated[
+        str | None,
+        typer.Option(
+            help="The axis order of arrays: mdptoolbox, pymdptoolbox, quantecon or rlberry."
+        ),
+    ] = None
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A table's column for state, action, next_state, probability, reward, cost, "
+            "outcome or terminated, by name or by position from 0, as in reward=payoff. "
+            "Repeatable.",
+            metavar="ROLE=NAME",
+        ),
+    ] = None
+    rewards: Annotated[
+        str | None,
+        typer.Option(
+            help="A second file of rewards, by state, pair or transition.", metavar="FILE"
+        ),
+    ] = None
+    discount: Annotated[
+        float | None,
+        typer.Option(help="Discount each later step by this factor. It needs no horizon."),
+    ] = None
+    goal: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A state at which episodes end, or terminated for the source's own ends. It needs "
+            "no horizon. Repeatable.",
+            metavar="STATE",
+        ),
+    ] = None
+    average: Annotated[
+        bool,
+        typer.Option(
+            "--average",
+            help="Count the reward per step of a walk that never ends. Where an episode would end, "
+            "the walk restarts.",
+        ),
+    ] = False
+    max_length: Annotated[
+        float | None,
+        typer.Option(help="Bound the expected number of steps to the goal.", metavar="STEPS"),
+    ] = None
+    weight: Annotated[
+        str | None,
+        typer.Option(help="The attribute that a graph's edges cost, or hops.", metavar="NAME"),
+    ] = None
+    minimize: Annotated[
+        bool, typer.Option("--minimize", help="Read the source's rewards as costs.")
+    ] = False
+    log: Annotated[
+        bool, typer.Option("--log", help="The source is a log of steps; estimate its model.")
+    ] = False
+    reward_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(help="With --log, the range of one step's reward.", metavar="LEAST MOST"),
+    ] = None
+    cost_range: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="With --log, the range of one step's cost, as in fuel=0,5. Repeatable.",
+            metavar="COLUMN=LEAST,MOST",
+        ),
+    ] = None
 
     def open(self, costs: Iterable[str] = ()) -> Environment:
         """Load the model, and print each warning as one line. A refusal is the only message."""

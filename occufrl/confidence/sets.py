@@ -233,6 +233,8 @@ class ConfidenceSet:
 
     def restored(self, state: dict[str, Any]) -> Self:
         """The set whose `get_state` gave this."""
+        if not np.shape(state["counts"]) == np.shape(state["counts_used"]) == self._counts.shape:
+            raise InputError("the saved counts belong to another model, or to another support")
         restored = copy.copy(self)
         restored._rebuild(np.array(state["counts_used"]), int(state["epoch"]))
         restored._counts = np.array(state["counts"])

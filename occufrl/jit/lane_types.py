@@ -300,10 +300,8 @@ def _view(context: Any, builder: Any, signature: Any, array: Any, shape: list[An
 
 
 def _array(context: Any, builder: Any, kind: Any, data: Any, shape: Any, memory: Any) -> Any:
-    array, size = (
-        context.make_array(kind)(context, builder),
-        _INT64(8 * WIDTH if kind.dtype == LANES else 8),
-    )
+    array = context.make_array(kind)(context, builder)
+    size = _INT64(8 * WIDTH if kind.dtype == LANES else 8)
     strides = [*(builder.mul(size, extent) for extent in shape[1:]), size]
     populate_array(
         array, builder.bitcast(data, array.data.type), list(shape), strides, size, memory

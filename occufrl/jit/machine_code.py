@@ -48,10 +48,8 @@ class Unit(NamedTuple):
         machine = target_machine(self.machine)
         tuning = llvm.create_pipeline_tuning_options(speed_level=self.machine["opt"])
         tuning.loop_vectorization, tuning.slp_vectorization = True, False
-        builder, module = (
-            llvm.create_pass_builder(machine, tuning),
-            llvm.parse_bitcode(self.bitcode),
-        )
+        builder = llvm.create_pass_builder(machine, tuning)
+        module = llvm.parse_bitcode(self.bitcode)
         passes = builder.getModulePassManager()
         passes.add_refprune_pass()
         passes.run(module, builder)

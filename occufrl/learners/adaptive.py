@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occufrl import _inputs
 from occufrl._inputs import Floats
 from occufrl.confidence import Width, bernstein_width, l1_radius
 from occufrl.confidence.sets import pools
 from occufrl.errors import InputError
 from occufrl.learners import q_estimates
-from occufrl.learners.base import NO_TOTALS, State
+from occufrl.learners.base import NO_TOTALS
 from occufrl.learners.batch import PREDICTED
 from occufrl.learners.feedback import FEEDBACK, Feedback, feedback_model
 from occufrl.learners.ftrl import FTRL
@@ -111,6 +110,7 @@ class AdaptiveStatewise(Statewise):
     """
 
     _takes_delay = False
+    _learnt = "memory", "stability"
 
     def __init__(
         self,
@@ -126,43 +126,31 @@ class AdaptiveStatewise(Statewise):
         known, self._control = _ingredients(anytime, model, episodes, regularizer, shown, sets)
         episodes = _USUAL_EPISODES if anytime else episodes
         self._spread = state_tradeoff(regularizer, known.polytope, episodes, full=True).range
-        self._remembered = self._control.prediction.recalled(None)
+        self._memory = self._control.prediction.recalled(None)
         self._stability = np.ones(known.layout.n_states)
         super().__init__(known, eta=_unit, regularizer=regularizer, feedback=feedback)
 
     def learn(self, episode: Episode) -> None:
         """Add Q̂ to the total, tune each state's rate, and step on the total and the prediction."""
-        played, (past, _), memory = self._policy, self._memory, np.empty_like(self._memory)
-        total, policy = memory
-        losses, remembered = self._losses(episode)
+        played, (past, _), standing = self._policy, self._standing, np.empty_like(self._standing)
+        total, policy = standing
+        losses, memory = self._losses(episode)
         np.add(past, q_estimates.q_values(self._polytope, played, losses), out=total)
         eta = self._spread / self._stability
         self._step(eta[:, None] * total, 1.0, policy)
         penalty = self._step.penalty(played) - self._step.penalty(policy)
         missed = ((played - policy) * total).sum(axis=1) + penalty / eta
         stability = self._stability + np.maximum(missed, 0)
-        hint = q_estimates.q_values(self._polytope, played, remembered[PREDICTED])
+        hint = q_estimates.q_values(self._polytope, played, memory[PREDICTED])
         self._step((self._spread / stability)[:, None] * (total + hint), 1.0, policy)
         if self._confidence is not None:
             self._trust(self._confidence.observe(episode))
-        self._remembered, self._stability = remembered, stability
-        self._keep(memory)
-
-    def get_state(self) -> State:
-        """The state of `Statewise`, the predictions' memory and each state's 1 + Σ δ."""
-        return super().get_state() | {"memory": self._remembered, "stability": self._stability}
-
-    def set_state(self, state: State) -> None:
-        """Continue from what `get_state` gave."""
-        remembered, stability = (_inputs.floats(k, state[k]) for k in ("memory", "stability"))
-        if (remembered.shape, stability.shape) != (self._remembered.shape, self._stability.shape):
-            raise InputError("the saved predictions belong to another model")
-        super().set_state(state)
-        self._remembered, self._stability = remembered, stability
+        self._memory, self._stability = memory, stability
+        self._keep(standing)
 
     def _losses(self, episode: Episode) -> tuple[Floats, Floats]:
         """ℓ̂, and the next memory. Only importance weighting and full information predict."""
-        shown, control, memory = FEEDBACK[self.feedback], self._control, self._remembered
+        shown, control, memory = FEEDBACK[self.feedback], self._control, self._memory
         if shown.weighted:
             polytope, policy = self._polytope, self._policy
             visits = q_estimates.visit_probability(polytope, policy, episode)

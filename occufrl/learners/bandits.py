@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from occufrl import _inputs
 from occufrl.errors import InputError
 from occufrl.learners import kernels
-from occufrl.learners.base import State
 from occufrl.learners.feedback import feedback_model
 from occufrl.learners.knowledge import Knowledge
 from occufrl.learners.policy_optimization import state_tradeoff
@@ -34,6 +33,7 @@ class Bandit(Statewise):
     """
 
     _takes_delay = False
+    _learnt = ()  # nothing beyond what `Statewise` saves
 
     def __init__(
         self,
@@ -65,19 +65,19 @@ class Bandit(Statewise):
         arms = available.sum(axis=1, keepdims=True)
         self._most_arms = int(arms.max())
         floor = self._floor(1)
-        self._memory[1] = (1 - arms * floor) * self._policy + floor * available
+        self._standing[1] = (1 - arms * floor) * self._policy + floor * available
 
     def learn(self, episode: Episode) -> None:
         """Add the round's estimate to the total, and take the step."""
         number, eta, gamma = self.rounds + 1, self.eta, self._gamma
-        following = np.empty(self._memory.shape)
+        following = np.empty(self._standing.shape)
         if not kernels.bandit_round(
             episode.states.item(),
             episode.actions.item(),
             episode.losses.item(),
             self._contexts,
             self._step.offset,
-            self._memory,
+            self._standing,
             gamma(number) if callable(gamma) else gamma,
             self._baseline,
             at(eta, number) ** 2 if self._reduced_variance else 0.0,
@@ -91,10 +91,6 @@ class Bandit(Statewise):
             evaluated(episode, self._polytope, self._policy, at(gamma, number), self._baseline)
             raise InputError(OVERFLOW)
         self._keep(following)
-
-    def get_state(self) -> State:
-        """That of `Statewise`, since `learn` keeps nothing more."""
-        return super().get_state()
 
     def _floor(self, number: int) -> float:
         floor = at(self._exploration, number)

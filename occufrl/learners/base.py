@@ -1,5 +1,6 @@
 """What every learner has."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -90,7 +91,7 @@ class Learner(ABC):
     def savable(self) -> bool:
         """Whether `get_state` knows all of it: a subclass that learns anew must write its own."""
         for kind in type(self).__mro__:
-            if "get_state" in vars(kind):
+            if {"get_state", "_learnt"} & set(vars(kind)):
                 return kind is not Learner
             if {"learn", "update"} & set(vars(kind)):
                 return False
@@ -151,6 +152,8 @@ class TabularLearner(Learner):
 
     _policy: Floats
     _confidence: ConfidenceSet | None = None
+    #: The names in its state, which are part of the stored format. `_name` holds each.
+    _learnt: tuple[str, ...] = ()
 
     @property
     def policy(self) -> Floats:
@@ -159,6 +162,37 @@ class TabularLearner(Learner):
     @property
     def confidence(self) -> ConfidenceSet | None:
         return self._confidence
+
+    def get_state(self) -> State:
+        """All that the learner has learnt, `rounds` included."""
+        state = {name: copy.copy(getattr(self, f"_{name}")) for name in self._learnt}
+        if self._confidence is not None:
+            state |= nested("confidence", self._confidence.get_state())
+        return state | {"rounds": self.rounds}
+
+    def set_state(self, state: State) -> None:
+        """Continue from what `get_state` gave."""
+        saved = {f"_{k}": saved_like(getattr(self, f"_{k}"), k, state) for k in self._learnt}
+        if self._confidence is not None:
+            saved["_confidence"] = self._confidence.restored(part_of("confidence", state))
+        vars(self).update(saved, rounds=int(state["rounds"]))
+        self._plan(self.rounds)
+
+    def _plan(self, rounds: int) -> None:
+        """Work out whatever follows from what it has learnt in so many episodes."""
+
+
+def saved_like(own: Any, name: str, state: State) -> Any:
+    """A copy of an entry of the state, provided that it can take the place of a learner's own."""
+    if not isinstance(own, np.ndarray):
+        return type(own)(state[name])
+    saved = _inputs.floats(f"the saved {name}", state[name])
+    if saved.shape != own.shape or not np.isfinite(saved).all():
+        raise InputError(
+            f"the saved {name} must be finite and have the shape {own.shape}, not {saved.shape}; "
+            "it may belong to another model, or to other options"
+        )
+    return saved if own.flags.writeable else _inputs.frozen(saved)
 
 
 def nested(prefix: str, state: State) -> State:

@@ -14,7 +14,7 @@ from occufrl import _inputs, passes
 from occufrl._inputs import Floats, frozen
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
-from occufrl.learners.base import State, TabularLearner, nested, part_of
+from occufrl.learners.base import TabularLearner
 from occufrl.learners.knowledge import empty_set
 from occufrl.learners.registry import named
 from occufrl.models.episode import Episode
@@ -37,6 +37,7 @@ class OptimisticCMDP(TabularLearner):
     """
 
     _confidence: ConfidenceSet
+    _learnt = "sums", "visits"
 
     def __init__(
         self,
@@ -56,16 +57,14 @@ class OptimisticCMDP(TabularLearner):
         # The losses come first and the costs follow, here and in `_sums`.
         self._least = np.r_[0.0, tables.min(axis=(1, 2), initial=0.0)][:, None]
         self._most = np.r_[1.0, tables.max(axis=(1, 2), initial=0.0)][:, None]
-        self._sums, self._visits = (
-            np.zeros((len(self._most), *layout.shape)),
-            np.zeros(layout.shape),
-        )
+        self._sums = np.zeros((len(self._most), *layout.shape))
+        self._visits = np.zeros(layout.shape)
         sets = _TIGHT | sets
         half = _inputs.fraction("delta", sets["delta"]) / 2
         log_term = math.log(2 * episodes * len(self._most) * layout.available.sum() / half)
         self._width = _inputs.nonnegative("bonus_scale", bonus_scale) * math.sqrt(log_term / 2)
         self._confidence = empty_set(layout, episodes, sets | {"delta": half})
-        self._policy = self._planned(self._confidence.polytope, self._sums, self._visits)
+        self._plan(0)
 
     def learn(self, episode: Episode) -> None:
         """Count the episode, and solve the program again."""
@@ -76,20 +75,8 @@ class OptimisticCMDP(TabularLearner):
         self._policy = self._planned(confidence.polytope, sums, visits)
         self._sums, self._visits, self._confidence = sums, visits, confidence
 
-    def get_state(self) -> State:
-        """The sums of the losses and costs, the visits, and the confidence set's counts."""
-        state = {"rounds": self.rounds, "sums": self._sums, "visits": self._visits}
-        return state | nested("confidence", self._confidence.get_state())
-
-    def set_state(self, state: State) -> None:
-        """Continue from what `get_state` gave."""
-        sums = _inputs.floats("the saved sums", state["sums"])
-        if sums.shape != self._sums.shape:
-            raise InputError("the saved sums belong to another model, or to other constraints")
-        self._sums, self._visits = sums, self.layout.as_table(state["visits"], "the saved visits")
-        self._confidence = self._confidence.restored(part_of("confidence", state))
+    def _plan(self, rounds: int) -> None:
         self._policy = self._planned(self._confidence.polytope, self._sums, self._visits)
-        self.rounds = int(state["rounds"])
 
     def _met(self, episode: Episode) -> Floats:
         """The costs along the path."""

@@ -5,7 +5,7 @@ import numpy as np
 from occufrl import _inputs
 from occufrl._inputs import Booleans, Floats, Integers, Seed, frozen
 from occufrl.errors import InputError
-from occufrl.learners.base import State, TabularLearner
+from occufrl.learners.base import TabularLearner
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
 
@@ -20,6 +20,8 @@ class DiscountedPSRL(TabularLearner):
     ended it, which says nothing about the kernel. With one, each pair has an unknown chance of
     going on, at most the discount, and a Beta posterior that is cut off there.
     """
+
+    _learnt = "counts", "seen", "key"
 
     def __init__(self, layout: Layout, seed: Seed) -> None:
         if layout.discount == 1:
@@ -41,20 +43,6 @@ class DiscountedPSRL(TabularLearner):
         np.add.at(self._seen[0], (states, actions), 1)
         np.add.at(self._seen[1], (states, actions), episode.losses)
         self._plan(self.rounds + 1)
-
-    def get_state(self) -> State:
-        """The counts, and the key from which each episode's draws follow."""
-        tables = {"counts": self._counts.copy(), "seen": self._seen.copy()}
-        return tables | {"rounds": self.rounds, "key": self._key}
-
-    def set_state(self, state: State) -> None:
-        """Continue with the saved counts and the saved draws."""
-        counts, seen = (np.array(_inputs.floats(name, state[name])) for name in ("counts", "seen"))
-        if (counts.shape, seen.shape) != (self._counts.shape, self._seen.shape):
-            raise InputError("the saved counts belong to another model")
-        self._counts, self._seen = counts, seen
-        self.rounds, self._key = int(state["rounds"]), int(state["key"])
-        self._plan(self.rounds)
 
     def _plan(self, rounds: int) -> None:
         layout, (visits, totals) = self.layout, self._seen

@@ -146,17 +146,13 @@ class FTRL(Learner):
                 polytope = self._polytope_of(confidence)
                 if self._restart:
                     since_restart, total = 0, self._zeros
-        history = History(
-            self.layout,
-            past.rounds + 1,
-            since_restart,
-            total,
-            estimate,
-            past.tally,
-            past.step,
-            confidence,
-            None if self._memory is None else _kept(self._memory(episode, past)),
-            past.hint,
+        history = past._replace(
+            rounds=past.rounds + 1,
+            since_restart=since_restart,
+            total=total,
+            estimate=estimate,
+            confidence=confidence,
+            memory=None if self._memory is None else _kept(self._memory(episode, past)),
         )
         if self._tally is not None:
             history = history._replace(tally=past.tally + np.asarray(self._tally(history)))

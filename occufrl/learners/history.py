@@ -13,7 +13,7 @@ from occufrl.learners.q_estimates import visit_probability
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
 from occufrl.polytopes import Polytope
-from occufrl.solving import Answer, Step
+from occufrl.solving import Step
 
 
 class History(NamedTuple):
@@ -67,10 +67,8 @@ class History(NamedTuple):
 
 def step_of_policy(polytope: Polytope, policy: Floats) -> Step:
     """The policy's point under the network's kernel, in logs, since its occupancy may underflow."""
-    net = polytope._folded
     with np.errstate(divide="ignore"):
-        log_policy, log_rows = np.log(policy.take(net.pairs)), np.log(net.out_probability)
-    point = polytope._geometry().follow(Answer(log_policy, np.zeros(net.n_states), 0, log_rows))
+        point = polytope._geometry().point_of(np.log(policy.take(polytope._folded.pairs)))
     return Step(polytope, point, 0.0, None, 0.0, 0, "given", np.zeros(polytope.layout.horizon))
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from occufrl import _inputs
 from occufrl._inputs import Floats, Integers, frozen
 from occufrl.errors import InputError
-from occufrl.learners.base import State, TabularLearner
+from occufrl.learners.base import State, TabularLearner, saved_like
 from occufrl.learners.feedback import FEEDBACK, feedback_model
 from occufrl.learners.rates import positive_log
 from occufrl.learners.registry import named
@@ -36,6 +36,7 @@ class SoftmaxLearner(TabularLearner):
     """
 
     _weighs_by_policy, _takes_delay, _takes_totals = True, False, False
+    _learnt: tuple[str, ...] = "loss_sums", "visits"
 
     def __init__(
         self,
@@ -88,26 +89,15 @@ class SoftmaxLearner(TabularLearner):
 
     def get_state(self) -> State:
         """`theta`, the unfinished batch and the baseline's sums."""
-        return {
-            "rounds": self.rounds,
-            "theta": self.theta,
-            "waiting": np.array(self._waiting, dtype=np.float64).reshape(-1, 3),
-            "loss_sums": self._loss_sums.copy(),
-            "visits": self._visits.copy(),
-        }
+        waiting = np.array(self._waiting, dtype=np.float64).reshape(-1, 3)
+        return super().get_state() | {"theta": self.theta, "waiting": waiting}
 
     def set_state(self, state: State) -> None:
         """Continue from what `get_state` gave."""
-        theta = _inputs.floats("the saved theta", state["theta"])
-        if theta.shape != self.theta.shape:
-            raise InputError(
-                f"the saved theta has shape {theta.shape}, but this learner's has "
-                f"{self.theta.shape}; make it with the same model and features"
-            )
+        theta = saved_like(self.theta, "theta", state)
+        super().set_state(state)
         self._move_to(theta)
         self._waiting = [(int(x), int(a), float(gain)) for x, a, gain in state["waiting"]]
-        self._loss_sums, self._visits = np.array(state["loss_sums"]), np.array(state["visits"])
-        self.rounds = int(state["rounds"])
 
     def _move_to(self, theta: Floats) -> None:
         log_policy = self._softmax.log_policy(theta)

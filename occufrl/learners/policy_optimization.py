@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from occufrl._inputs import Floats
 from occufrl.confidence import ConfidenceSet
 from occufrl.learners import q_estimates
-from occufrl.learners.base import Learner, State
+from occufrl.learners.base import TabularLearner
 from occufrl.learners.feedback import feedback_model
 from occufrl.learners.knowledge import Knowledge, knowledge
 from occufrl.learners.rates import Tradeoff, tradeoff
@@ -24,8 +24,10 @@ from occufrl.polytopes import Polytope
 from occufrl.regularizers import SHANNON, Regularizer, as_regularizer
 
 
-class Uniform(Learner):
+class Uniform(TabularLearner):
     """Plays every available action equally often, and learns nothing."""
+
+    _learnt = ()
 
     @property
     def policy(self) -> Floats:
@@ -34,14 +36,6 @@ class Uniform(Learner):
 
     def learn(self, episode: Episode) -> None:
         """Ignore the episode."""
-
-    def get_state(self) -> State:
-        """Only the number of episodes."""
-        return {"rounds": self.rounds}
-
-    def set_state(self, state: State) -> None:
-        """Continue from the saved number of episodes."""
-        self.rounds = int(state["rounds"])
 
 
 @named("uniform", transitions="either", cycles=True)

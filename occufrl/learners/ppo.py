@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from occufrl import _inputs
 from occufrl._inputs import Floats, Seed
 from occufrl.errors import InputError
-from occufrl.learners.base import State
 from occufrl.learners.policy_gradient import Batch, SoftmaxLearner, log_gradient
 from occufrl.learners.registry import named
 from occufrl.learners.schedules import Schedule
@@ -22,6 +21,8 @@ _MOST_DOUBLINGS = 20
 @named("ppo", one_layer=True)
 class PPO(SoftmaxLearner):
     """Minibatch gradient descent on mean(ρ·(ℓ − b) + KL/η), where ρ = π_θ(a|x)/π_old(a|x)."""
+
+    _learnt = *SoftmaxLearner._learnt, "key", "doublings"
 
     def __init__(
         self,
@@ -57,15 +58,6 @@ class PPO(SoftmaxLearner):
         self._epochs = _inputs.count("epochs", epochs)
         self._step_size = None if step_size is None else _inputs.positive("step_size", step_size)
         self._key, self._doublings = int(_inputs.generator(seed).integers(2**53)), 0
-
-    def get_state(self) -> State:
-        """The softmax learner's state, the shuffling key and the adapted η."""
-        return super().get_state() | {"key": self._key, "doublings": self._doublings}
-
-    def set_state(self, state: State) -> None:
-        """Continue from what `get_state` gave."""
-        super().set_state(state)
-        self._key, self._doublings = int(state["key"]), int(state["doublings"])
 
     def _improve(self, seen: Batch | Floats, eta: float) -> None:
         assert isinstance(seen, Batch)

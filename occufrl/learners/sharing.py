@@ -28,10 +28,8 @@ class FixedShare:
         if self._centre is None or self._centre.polytope is not polytope:
             self._centre = solve(polytope, np.zeros(polytope.layout.shape), eta=1.0, on=self._on)
         ours, centre = step.point, self._centre.point
-        kept, shared = (
-            self._kept + ours.log_coordinates(net),
-            self._shared + centre.log_coordinates(net),
-        )
+        kept = self._kept + ours.log_coordinates(net)
+        shared = self._shared + centre.log_coordinates(net)
         log_q = np.logaddexp(kept, shared)
         log_mass = np.logaddexp(self._kept + ours.log_mass, self._shared + centre.log_mass)
         log_policy, log_rows = log_q - log_mass[net.owner], ours.log_transitions

@@ -9,7 +9,7 @@ from occufrl import _inputs
 from occufrl._inputs import Floats, frozen
 from occufrl.confidence import ConfidenceSet
 from occufrl.errors import InputError
-from occufrl.learners.base import State, TabularLearner, nested, part_of
+from occufrl.learners.base import State, TabularLearner, saved_like
 from occufrl.learners.feedback import FEEDBACK, NO_WEIGHTS
 from occufrl.learners.knowledge import Knowledge
 from occufrl.learners.q_estimates import evaluated, q_values
@@ -59,9 +59,9 @@ class Statewise(TabularLearner):
         self._gamma, self._baseline = gamma, _inputs.number("baseline", baseline)
         self._confidence, self._polytope = known.confidence, known.polytope
         self._step = SimplexStep(self._polytope, regularizer, initial_policy)
-        memory = np.zeros((2, *self.layout.shape))
-        self._step(memory[0], at(self.eta, 1), memory[1])
-        self._keep(memory)
+        standing = np.zeros((2, *self.layout.shape))
+        self._step(standing[0], at(self.eta, 1), standing[1])
+        self._keep(standing)
 
     def learn(self, episode: Episode) -> None:
         """Add the episode's Q̂ to the total, and step at every state."""
@@ -72,42 +72,38 @@ class Statewise(TabularLearner):
         else:
             gamma = at(self._gamma, number)
             estimate = self._estimator(episode, self._polytope, played, gamma, self._baseline)
-        rate, total = at(self.eta, number + 1), self._memory[0]
+        rate, total = at(self.eta, number + 1), self._standing[0]
         if self._mirror:
             # With a steep ψ no projection clips, and the total keeps what underflows in the policy.
             if self.regularizer is not None and not self.regularizer.steep:
                 total = self._step.total_at(self._policy)
             with np.errstate(over="ignore"):
                 estimate, rate = rate * estimate, 1.0
-        memory = np.empty_like(self._memory)
-        self._step(np.add(total, estimate, out=memory[0]), rate, memory[1])
+        standing = np.empty_like(self._standing)
+        self._step(np.add(total, estimate, out=standing[0]), rate, standing[1])
         if self._confidence is not None:
             self._trust(self._confidence.observe(episode))
-        self._keep(memory)
+        self._keep(standing)
 
     def get_state(self) -> State:
         """The total, the policy and the confidence set's counts."""
-        state = {"rounds": self.rounds, "total": self._memory[0].copy(), "policy": self._policy}
-        if self._confidence is not None:
-            state |= nested("confidence", self._confidence.get_state())
-        return state
+        return super().get_state() | {"total": self._standing[0].copy(), "policy": self._policy}
 
     def set_state(self, state: State) -> None:
         """Continue from what `get_state` gave."""
-        tables = [self.layout.as_table(state[k], f"the saved {k}") for k in ("total", "policy")]
-        rounds = int(state["rounds"])
+        tables = [saved_like(self._policy, name, state) for name in ("total", "policy")]
+        super().set_state(state)
         if self._confidence is not None:
-            self._trust(self._confidence.restored(part_of("confidence", state)))
-        self.rounds = rounds
+            self._trust(self._confidence)
         self._keep(np.array(tables))
 
     def _estimated_losses(self, episode: Episode) -> Floats:
-        standing = self._polytope, self._policy, self.rounds, self._confidence
-        return FEEDBACK[self.feedback].estimate(episode, *standing)
+        seen_from = self._polytope, self._policy, self.rounds, self._confidence
+        return FEEDBACK[self.feedback].estimate(episode, *seen_from)
 
-    def _keep(self, memory: Floats) -> None:
+    def _keep(self, standing: Floats) -> None:
         """The total and the policy share an array, so that compiled code takes one argument."""
-        self._memory, self._policy = memory, frozen(memory[1])
+        self._standing, self._policy = standing, frozen(standing[1])
 
     def _trust(self, confidence: ConfidenceSet) -> None:
         self._confidence, self._polytope = confidence, confidence.polytope

@@ -14,7 +14,7 @@ from occufrl._inputs import Floats, Seed, frozen
 from occufrl.confidence.sets import pools
 from occufrl.errors import InputError
 from occufrl.learners import kernels
-from occufrl.learners.base import Learner, State, TabularLearner
+from occufrl.learners.base import Learner, TabularLearner
 from occufrl.learners.discounted_sampling import DiscountedPSRL
 from occufrl.learners.registry import named
 from occufrl.models.episode import Episode
@@ -31,6 +31,8 @@ class ModelBased(TabularLearner):
     If pooled, the layers share their transitions. They also share their losses, until the data
     show that those differ by layer.
     """
+
+    _learnt: tuple[str, ...] = "counts", "seen", "losses_pooled"
 
     def __init__(self, layout: Layout, pooled: bool | None) -> None:
         super().__init__(layout)
@@ -51,20 +53,6 @@ class ModelBased(TabularLearner):
         if kernels.record(self.layout.offsets, self._start, *walk, *tables, self._level):
             self._losses_pooled = False
         self._plan(self.rounds + 1)
-
-    def get_state(self) -> State:
-        """The counts, from which the policy follows."""
-        tables = {"counts": self._counts.copy(), "seen": self._seen.copy()}
-        return tables | {"rounds": self.rounds, "losses_pooled": self._losses_pooled}
-
-    def set_state(self, state: State) -> None:
-        """Continue from the counts that `get_state` gave."""
-        counts, seen = (_inputs.floats(name, state[name]) for name in ("counts", "seen"))
-        if (counts.shape, seen.shape) != (self._counts.shape, self._seen.shape):
-            raise InputError("the saved counts belong to another model, or are pooled otherwise")
-        self._counts, self._seen = counts, seen
-        self.rounds, self._losses_pooled = int(state["rounds"]), bool(state["losses_pooled"])
-        self._plan(self.rounds)
 
     @abstractmethod
     def _model(
@@ -106,20 +94,13 @@ class PSRL(ModelBased):
     The priors are Dirichlet(1/S) for a row with S possible next states, and Beta(1, 1) for a loss.
     """
 
+    _learnt = *ModelBased._learnt, "key"
+
     def __init__(self, layout: Layout, pooled: bool | None, seed: Seed) -> None:
         super().__init__(layout, pooled)
         self._prior = 1 / self._successors.repeat(self._successors)
         self._key = int(_inputs.generator(seed).integers(2**53))
         self._plan(0)
-
-    def get_state(self) -> State:
-        """The counts, and the key from which each episode's draws follow."""
-        return super().get_state() | {"key": self._key}
-
-    def set_state(self, state: State) -> None:
-        """Continue with the saved counts and the saved draws."""
-        self._key = int(state["key"])
-        super().set_state(state)
 
     def _model(
         self, visits: Floats, totals: Floats, rounds: int
@@ -148,6 +129,8 @@ class OptimisticQLearning(TabularLearner):
     The rate is (H + 1)/(H + n). Each layer has its own Q, so nothing is pooled.
     """
 
+    _learnt = "visits", "action_values", "policy"
+
     def __init__(
         self, layout: Layout, episodes: int, *, pooled: bool | None = None, bonus_scale: float = 1.0
     ) -> None:
@@ -164,16 +147,3 @@ class OptimisticQLearning(TabularLearner):
         tables = self._visits, self._action_values, policy
         kernels.learn_q(self.layout.available, *walk, self._bonus_scale, *tables)
         self._policy = frozen(policy)
-
-    def get_state(self) -> State:
-        """The visits, Q and the policy."""
-        tables = {"visits": self._visits.copy(), "action_values": self._action_values.copy()}
-        return tables | {"policy": self._policy, "rounds": self.rounds}
-
-    def set_state(self, state: State) -> None:
-        """Continue from the tables that `get_state` gave."""
-        self._visits, self._action_values, policy = (
-            self.layout.as_table(state[name], f"the saved {name}")
-            for name in ("visits", "action_values", "policy")
-        )
-        self.rounds, self._policy = int(state["rounds"]), frozen(policy)

@@ -172,6 +172,12 @@ def row_sums(starts: Integers, values: Floats) -> Floats:
     return sums
 
 
+def policy_chain(policy: Floats, owner: Integers, rows: sparse.csr_array) -> sparse.csr_array:
+    """Σ_a π(a|x) P(x′|x,a), from π, the state and the row of each pair."""
+    parts = policy, np.arange(len(owner)), np.searchsorted(owner, np.arange(rows.shape[1] + 1))
+    return sparse.csr_array(parts, shape=rows.shape[::-1]) @ rows
+
+
 def with_data(matrix: sparse.csr_array, data: Floats) -> sparse.csr_array:
     return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 

@@ -20,7 +20,7 @@ from occufrl.models.base import TabularModel
 from occufrl.models.chains import Chains, plan_everywhere
 from occufrl.models.layout import Layout
 from occufrl.models.recurrence import EndlessChains
-from occufrl.passes.forms import Network, summing_matrix
+from occufrl.passes.forms import Network
 
 NEGATIVE_CYCLE = (
     "a policy can circle for ever at a negative total loss, so no path to the goal is the "
@@ -309,8 +309,8 @@ class StationaryMDP(TabularModel):
         if policy is None:
             return self._best(self.kernel, self._usable, table)[0]
         chosen = self.layout.as_policy(policy)
-        mixing = summing_matrix(np.arange(chosen.size) // self.n_actions, self.n_states)
-        chain = sparse.csr_array(mixing.multiply(chosen.ravel()) @ self.kernel)
+        owner = np.arange(chosen.size) // self.n_actions
+        chain = _layers.policy_chain(chosen.ravel(), owner, self.kernel)
         chain.eliminate_zeros()
         everywhere = np.ones((self.n_states, 1), dtype=bool)
         usable = ending.usable_pairs(chain, everywhere, self.at_goal, must_end=self.discount == 1)

@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from occufrl._inputs import Floats
 from occufrl.models.episode import Episode
 from occufrl.models.layered import MDP
+from occufrl.models.layers import policy_chain
 
 _MOST_DENSE_STATES = 150  # up to here a dense product is the quicker one
 
@@ -16,8 +16,7 @@ def chain(mdp: MDP, policy: Floats) -> Any:
     """P^π(x, x′) = Σ_a π(a|x) P(x′|x,a), as a dense or a sparse matrix."""
     if mdp.n_states <= _MOST_DENSE_STATES:
         return np.einsum("xa,xay->xy", policy, mdp.kernel.toarray().reshape(*policy.shape, -1))
-    pairs = np.arange(policy.size + 1)
-    return sparse.csr_array((policy.ravel(), pairs[:-1], pairs[:: mdp.n_actions])) @ mdp.kernel
+    return policy_chain(policy.ravel(), np.arange(policy.size) // mdp.n_actions, mdp.kernel)
 
 
 def expected_visits(mdp: MDP, policy: Floats, start: Floats, steps: int) -> tuple[Floats, Floats]:

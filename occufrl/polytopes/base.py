@@ -20,7 +20,6 @@ from occufrl.polytopes.budgets import Budget, as_budgets, best_within, place_bud
 from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.points import NOTHING, Answer
 from occufrl.polytopes.mixing import Mixture, Vertex
-from occufrl.polytopes.objective import place_objective
 from occufrl.regularizers import SHANNON, Regularizer
 
 __all__ = ["NOTHING", "LinearSystem", "Plan", "Polytope"]
@@ -236,8 +235,8 @@ class Polytope(ABC):
         geometry = self._geometry(
             _inputs.one_of("value of on", on, ("pairs", "triples")) != "pairs"
         )
-        cost, placed, shift, _ = place_objective(
-            geometry, self.layout.as_table(losses), eta, regularizer
+        cost, placed, shift, _ = geometry.place_objective(
+            self.layout.as_table(losses), eta, regularizer
         )
         z, objective, system, signs = geometry.cone_form(cost, placed)
         return self._cvxpy_table(z), cp.Problem(

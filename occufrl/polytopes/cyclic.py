@@ -19,7 +19,6 @@ from occufrl.polytopes import forbidding
 from occufrl.polytopes.base import NOTHING, Plan, Polytope
 from occufrl.polytopes.budgets import Budget, as_budgets, best_within, cost_tables, place_budgets
 from occufrl.polytopes.geometry.cyclic import Bounded, Cyclic
-from occufrl.polytopes.geometry.points import Answer
 from occufrl.polytopes.known import OccupancyPolytope
 from occufrl.polytopes.mixing import Vertex
 
@@ -178,7 +177,7 @@ class CyclicPolytope(OccupancyPolytope):
         owner, weights = self.network.owner, flows.clip(0)
         weights = np.where(np.bincount(owner, weights)[owner] > 0, weights, elsewhere)
         with np.errstate(divide="ignore"):
-            point = self._geometry().follow(Answer(np.log(weights), NOTHING))
+            point = self._geometry().point_of(np.log(weights))
         return point.policy, point.occupancy
 
     def _linear_program(self, loss: Floats, costs: Floats, limits: Floats) -> tuple[Vertex, Floats]:

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from occufrl._inputs import Floats, Integers
 from occufrl.errors import SolverError
+from occufrl.models.layers import policy_chain
 from occufrl.models.stationary import StationaryMDP
 
 _MAX_ROUNDS = 1000
@@ -45,7 +46,7 @@ def policy_values(
         if settled or residual <= _ROUNDING * np.abs(values).max():
             return Values(policy, values, action_values, rows, residual / (1 - discount))
         before, mean_loss = values, np.bincount(owner, policy * loss).astype(float)
-        values = _chain_values(_chain(policy, owner, rows), mean_loss, discount)
+        values = _chain_values(policy_chain(policy, owner, rows), mean_loss, discount)
         settled = np.abs(values - before).max() <= _ROUNDING * np.abs(values).max() / (1 - discount)
     raise SolverError(f"the choice of a kernel did not settle in {_MAX_ROUNDS} rounds")
 
@@ -70,13 +71,6 @@ def greedy(action_values: Floats, owner: Integers) -> Floats:
     order, policy = np.lexsort((action_values, owner)), np.zeros(len(owner))
     policy[order[np.append(True, owner[1:] != owner[:-1])]] = 1
     return policy
-
-
-def _chain(policy: Floats, owner: Integers, rows: sparse.csr_array) -> sparse.csr_array:
-    """Σ_a π(a|x) P(x′|x,a)."""
-    starts = np.searchsorted(owner, np.arange(rows.shape[1] + 1))
-    parts = policy, np.arange(len(owner)), starts
-    return sparse.csr_array(parts, shape=rows.shape[::-1]) @ rows
 
 
 def _chain_values(chain: sparse.csr_array, loss: Floats, discount: float) -> Floats:

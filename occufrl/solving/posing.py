@@ -12,7 +12,6 @@ from occufrl.polytopes import Polytope
 from occufrl.polytopes.budgets import Budget, place_budgets
 from occufrl.polytopes.forbidding import forbids
 from occufrl.polytopes.geometry.base import Domain, Geometry
-from occufrl.polytopes.objective import place_objective
 from occufrl.regularizers import Regularizer
 from occufrl.solving.problem import CvxpyConstraint, Problem
 from occufrl.solving.smooth import Objective, SmoothTerm
@@ -44,13 +43,13 @@ def pose(
     elif table.shape != polytope.layout.shape:
         table = polytope.layout.as_table(table)
     geometry = polytope._geometry(on_triples)
-    cost, regularizer, shift, scale = place_objective(geometry, table, eta, given)
+    cost, regularizer, shift, scale = geometry.place_objective(table, eta, given)
     if previous is not None:
         # Where ψ couples a state's actions, its slope at `previous` depends on the forbidden ones.
         wide, psi = geometry, regularizer
         if polytope is not whole and not regularizer._separable:
             wide = whole._geometry(on_triples)
-            psi = place_objective(wide, table, eta, given)[1]
+            psi = wide.place_objective(table, eta, given)[1]
         slopes, depth = _slopes_at(previous, psi, wide, geometry, on_triples)
         cost -= slopes
         scale = max(scale, depth)

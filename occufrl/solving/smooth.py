@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from occufrl._inputs import Floats
 from occufrl.errors import InputError
 from occufrl.polytopes import Polytope
-from occufrl.polytopes.geometry.points import Answer
 
 #: From a table q to f(q) and its gradient.
 Objective = Callable[[Floats], tuple[float, ArrayLike]]
@@ -85,13 +84,8 @@ class SmoothTerm:
     def _probes(self) -> list[_Sample]:
         """f at the uniform policy and at three random ones."""
         net, geometry = self._polytope.network, self._polytope._geometry()
-        noise, log_rows = np.random.default_rng(0).normal(size=(4, net.n_pairs)), None
-        if self._polytope.row_sets is not None:
-            log_rows = np.log(net.out_probability)
-        probes = [
-            self._sample(geometry.follow(Answer(one, np.empty(0), 0, log_rows)).occupancy)
-            for one in noise * np.array([[0], [1], [1], [2]])
-        ]
+        noise = np.random.default_rng(0).normal(size=(4, net.n_pairs)) * [[0], [1], [1], [2]]
+        probes = [self._sample(geometry.point_of(one).occupancy) for one in noise]
         _, value, gradient = probes[0]
         for entry in np.flatnonzero(~np.isfinite(gradient))[:1]:
             layout = self._polytope.layout

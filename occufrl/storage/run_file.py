@@ -15,8 +15,7 @@ from occufrl.learners import Learner
 from occufrl.learners.policy_optimization import Uniform
 from occufrl.models.layered import LayeredMDP
 from occufrl.simulation import Run, Simulation
-from occufrl.simulation.movement import Movement
-from occufrl.simulation.recorders import Recorder, UniformRegret, padded
+from occufrl.simulation.recorders import Movement, Recorder, UniformRegret, padded
 from occufrl.storage import archive
 
 FORMAT = archive.Format("run", version=1)

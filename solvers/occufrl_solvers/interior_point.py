@@ -89,9 +89,9 @@ class _System:
 
 def follow_central_path(problem: Problem) -> Iterator[Answer]:
     """Answers to a problem with a known kernel, budgets included."""
-    net, size = problem.network, problem.network.n_pairs
+    size = problem.network.n_pairs
     budgets = problem.budgets or Budgets(np.empty((0, size)), np.empty(0), np.empty(0))
-    point = problem.geometry.follow(Answer(np.zeros(size), np.zeros(net.n_states)))
+    point = problem.geometry.point_of(np.zeros(size))
     primal = np.r_[point.policy, np.ones(len(budgets.limits))]
     with np.errstate(all="ignore"):
         stiffness = linearise(problem.geometry, problem.regularizer, point).coupling

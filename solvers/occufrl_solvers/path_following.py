@@ -37,7 +37,7 @@ def follow_path(problem: Problem) -> Iterator[Answer]:
     cost = problem.cost + constant
 
     def place(log_weights: Floats) -> tuple[Point, Floats]:
-        point = geometry.follow(Answer(log_weights, NOTHING))
+        point = geometry.point_of(log_weights)
         return point, constant - regularizer.slope(point.log_coordinates(net))
 
     with np.errstate(all="ignore"):

@@ -12,11 +12,10 @@ from functools import partial
 import numpy as np
 
 from occufrl.errors import InputError, SolverError
-from occufrl.polytopes.geometry.points import NOTHING
 from occufrl.regularizers import Regularizer
 from occufrl.regularizers.base import WeightedSum
 from occufrl.regularizers.builtin import SHANNON, _Power
-from occufrl.solving import Answer, Floats, Point, Problem
+from occufrl.solving import Answer, Floats, Problem
 from occufrl_solvers.methods import Method, in_turn
 from occufrl_solvers.newton_krylov.iteration import MOST_ROUNDING
 from occufrl_solvers.newton_krylov.masses import FLOOR_SHARE, aim
@@ -53,7 +52,7 @@ def solve_by_surrogates(problem: Problem, solve: Method) -> Iterator[Answer]:
 def _refit(problem: Problem, solve: Method) -> Iterator[Answer]:
     geometry, regularizer, steps = problem.geometry, problem.regularizer, 0
     near = problem.warm_start
-    log_q = geometry.log_coordinates(near or _uniform(problem))
+    log_q = geometry.log_coordinates(near or geometry.point_of(np.zeros(geometry.folded.n_pairs)))
     close = max(aim(problem), min(problem.rounding_floor() * FLOOR_SHARE, MOST_ROUNDING))
     for _ in range(_MAX_ROUNDS):
         if (surrogate := _fit(regularizer, log_q)) is None:
@@ -72,12 +71,6 @@ def _refit(problem: Problem, solve: Method) -> Iterator[Answer]:
         if np.abs(misfit).max() <= close:
             yield answer._replace(iterations=steps)
             problem = problem._replace(tol=_FINEST)
-
-
-def _uniform(problem: Problem) -> Point:
-    net, chosen = problem.geometry.folded, problem.polytope.row_sets is not None
-    log_rows = np.log(problem.network.out_probability) if chosen else None
-    return problem.geometry.follow(Answer(np.zeros(net.n_pairs), NOTHING, 0, log_rows))
 
 
 @np.errstate(all="ignore")

@@ -80,6 +80,17 @@ def test_a_restored_learner_continues_bit_for_bit(name, options):
         assert np.array_equal(other.policy, learner.policy)
 
 
+@pytest.mark.parametrize("name", ["ftrl", "uob-reps", "po", "pomd", "ucbvi", "psrl", "q-ucb"])
+def test_the_state_of_another_model_is_refused(name):
+    larger = oc.load("random", horizon=3, states=3, actions=3).mdp
+    (learner, mdp), stranger = make(name, {}), oc.make_learner(name, larger, episodes=50)
+    oc.run(learner, mdp, Bernoulli(LOSSES), episodes=5)
+    before = saved(learner)
+    with pytest.raises(oc.InputError, match="the saved total must have shape|another model"):
+        learner.set_state(stranger.get_state())
+    assert saved(learner) == before
+
+
 @every_case
 def test_the_policy_is_a_distribution_that_never_changes(name, options):
     learner, mdp = make(name, options)

@@ -59,10 +59,8 @@ def low_rank(
     dimension = _inputs.count("dimension", dimension)
     _check_entries(horizon * n_actions * dimension * size)
     rng = _inputs.generator(seed)
-    losses, vectors = (
-        rng.random((horizon, dimension)),
-        np.empty((horizon, n_actions, dimension, size)),
-    )
+    losses = rng.random((horizon, dimension))
+    vectors = np.empty((horizon, n_actions, dimension, size))
     for layer in vectors:
         layer[:] = rng.dirichlet(np.full(dimension, 0.2), (n_actions, size)).transpose(0, 2, 1)
     arrivals = vectors[1:].mean(axis=1) ** 2

@@ -111,7 +111,7 @@ def bandit_round(
     loss: float,
     contexts: Floats,
     offset: Floats,
-    memory: Floats,
+    standing: Floats,
     gamma: float,
     baseline: float,
     threshold: float,
@@ -123,14 +123,14 @@ def bandit_round(
 ) -> bool:
     """Add ℓ̂ = (ℓ − B)·1{visited}/(q + γ) + B to the total, and take `simplex_step`.
 
-    `memory` and `following` hold the total and the policy, before and after. B is the baseline
+    `standing` and `following` hold the total and the policy, before and after. B is the baseline
     where q ≥ threshold, and 0 elsewhere. The new policy is (1 − A·floor)·π + floor.
     """
     for x in range(offset.shape[0]):
         for a in range(offset.shape[1]):
-            q = contexts[x] * memory[1, x, a]
+            q = contexts[x] * standing[1, x, a]
             estimate = baseline if q >= threshold else 0.0
             if x == state and a == action:
                 estimate += (loss - estimate) / (q + gamma)
-            following[0, x, a] = memory[0, x, a] + estimate
+            following[0, x, a] = standing[0, x, a] + estimate
     return _step(offset, following[0], rate, power, coefficient, floor, following[1])

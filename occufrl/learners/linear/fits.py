@@ -74,10 +74,8 @@ class RidgeFit:
     _RIDGE, _BONUS = RIDGE, (0.5, 0.0)
 
     def __init__(self, groups: int, dimension: int, n_actions: int) -> None:
-        self.gram, self.moment = (
-            np.zeros((groups, dimension, dimension)),
-            np.zeros((groups, dimension)),
-        )
+        self.gram = np.zeros((groups, dimension, dimension))
+        self.moment = np.zeros((groups, dimension))
         self.squares, self.count = np.zeros(groups), np.zeros(groups)
 
     @property

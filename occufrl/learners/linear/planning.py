@@ -56,10 +56,8 @@ class Transitions:
         self, horizon: int, groups: int, n_actions: int, dimension: int, capacity: int
     ) -> None:
         self._landmarks = Landmarks(groups, n_actions, dimension, capacity)
-        self._gram, self._offsets = (
-            np.zeros((groups, dimension, dimension)),
-            np.zeros((horizon, dimension)),
-        )
+        self._gram = np.zeros((groups, dimension, dimension))
+        self._offsets = np.zeros((horizon, dimension))
         self._steps_after = np.arange(horizon - 1, -1, -1.0)
 
     def add(self, taken: Floats, following: Floats, known: Booleans, now: ActionValues) -> None:

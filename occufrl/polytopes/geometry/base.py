@@ -5,13 +5,15 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from occufrl import passes
+from occufrl import _inputs, passes
 from occufrl._inputs import Floats, Integers
+from occufrl.errors import InputError
 from occufrl.models.layout import Layout
 from occufrl.passes.forms import LinearSystem, Network, RowSets
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
-from occufrl.regularizers import Regularizer
+from occufrl.regularizers import Regularizer, as_regularizer
 
 # A gap below this needs no second bound, and a row this close to its set is inside it.
 NEGLIGIBLE = 1e-12
@@ -75,10 +77,36 @@ class Geometry(ABC):
         """What to tell the user about an accepted step. `cost` is None if it has side terms."""
         return None
 
+    def place_objective(
+        self, losses: Floats, eta: ArrayLike, regularizer: Regularizer | str
+    ) -> tuple[Floats, Regularizer, Floats, float]:
+        """The cost ηL less a shift for each layer, ψ, those shifts, and the cost's scale."""
+        layout, net = self.polytope.layout, self.folded
+        regularizer = as_regularizer(regularizer)
+        if isinstance(eta, (np.ndarray, list, tuple)) and np.ndim(eta):
+            rates = layout.as_table(eta, "eta")
+            wrong = rates < 0
+            wrong.put(net.pairs, rates.take(net.pairs) <= 0)  # a rate of 0 elsewhere is never used
+            layout.refuse(wrong, rates, "eta", "it must be positive")
+            eta = rates.max()
+            regularizer = eta / np.where(rates > 0, rates, eta) * regularizer
+        cost, shift, scale = self.shifted_cost(losses.ravel(), _inputs.positive("eta", eta))
+        if math.isnan(scale):
+            layout.as_table(losses)
+            raise InputError("eta times the losses overflows; use a smaller eta or smaller losses")
+        placed = regularizer.on_pairs(layout, self.spread(net.pairs))
+        return self.spread(cost), placed, shift, scale
+
     def shifted_cost(self, losses: Floats, eta: float) -> tuple[Floats, Floats, float]:
         """ηL on the pairs less what no policy can avoid, that shift by layer, and the scale."""
         net = self.folded
         return passes.shifted_cost(net.layers, net.first_pair, net.pairs, losses, eta)
+
+    def point_of(self, log_weights: Floats) -> Point:
+        """The point that a policy reaches under the network's own kernel, with v = 0."""
+        net = self.folded
+        log_rows = None if self.polytope.row_sets is None else np.log(net.out_probability)
+        return self.follow(Answer(log_weights, np.zeros(net.n_states), 0, log_rows))
 
     def spread(self, values: Any) -> Any:
         """Values on the pairs as a vector shaped as z."""
