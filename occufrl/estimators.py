@@ -63,10 +63,8 @@ def _weighted(
 ) -> Floats:
     if np.shape(visit_probability) != episode.states.shape:
         raise InputError("visit_probability must have one entry for each step of the episode")
-    table = np.empty(layout.shape)
-    h = passes.weigh_by_importance(
-        episode.states, episode.actions, observed, visit_probability, gamma, baseline, table
-    )
+    table, walk = np.empty(layout.shape), (episode.states, episode.actions, observed)
+    h = passes.weigh_by_importance(walk, visit_probability, gamma, baseline, table)
     if h >= 0:
         raise _overflow(layout, episode, h, visit_probability)
     return table

@@ -13,6 +13,7 @@ from scipy import linalg, special
 
 from occufrl import _inputs
 from occufrl._inputs import Floats, Integers, frozen
+from occufrl._late import cp
 from occufrl.errors import InputError
 from occufrl.models.layout import Layout
 from occufrl.passes.forms import summing_matrix
@@ -42,8 +43,6 @@ class _Objective(ABC):
 
     def to_cvxpy(self, q: Any) -> Any:
         """f(q) as a cvxpy expression."""
-        import cvxpy as cp
-
         groups = self._groups(q.shape)
         summing = self._share * summing_matrix(groups, groups.max() + 1)
         return self._weight * self._outer_form(summing @ cp.vec(q, order="C"))
@@ -109,8 +108,6 @@ class Distance(_ToTarget):
         return _half_square(image - self._target.ravel())
 
     def _outer_form(self, image: Any) -> Any:
-        import cvxpy as cp
-
         return cp.sum_squares(image - self._target.ravel()) / 2
 
 
@@ -147,8 +144,6 @@ class Divergence(_ToTarget):
         return special.kl_div(image, target).sum(), slope
 
     def _outer_form(self, image: Any) -> Any:
-        import cvxpy as cp
-
         target = self._target.ravel()
         seen, unseen = np.flatnonzero(target), (target == 0) * 1.0
         if self._reverse:
@@ -199,8 +194,6 @@ class FeatureMatching(_OfFeatures):
         return value, self._vectors @ miss
 
     def _outer_form(self, image: Any) -> Any:
-        import cvxpy as cp
-
         return cp.sum_squares(self._vectors.T @ image - self._target) / 2
 
 
@@ -223,8 +216,6 @@ class _Design(_OfFeatures):
         return value, -np.square(self._vectors @ directions).sum(axis=1)
 
     def _information_form(self, image: Any) -> Any:
-        import cvxpy as cp
-
         size, vectors = len(self._prior), self._vectors
         outer = (vectors[:, :, None] * vectors[:, None, :]).reshape(len(vectors), -1)
         return cp.reshape(outer.T @ image, (size, size), order="C") + self._prior
@@ -241,8 +232,6 @@ class DOptimal(_Design):
         return 2 * np.log(root.diagonal()).sum(), root.T
 
     def _outer_form(self, image: Any) -> Any:
-        import cvxpy as cp
-
         return -cp.log_det(self._information_form(image))
 
 
@@ -253,8 +242,6 @@ class AOptimal(_Design):
         return np.square(root).sum(), root.T @ root
 
     def _outer_form(self, image: Any) -> Any:
-        import cvxpy as cp
-
         return cp.matrix_frac(np.eye(len(self._prior)), self._information_form(image))
 
 

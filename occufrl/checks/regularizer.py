@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from occufrl._inputs import Booleans, Floats
+from occufrl._late import cp
 from occufrl.errors import InputError
 from occufrl.models.layout import Layout
 from occufrl.regularizers import Regularizer, as_regularizer
@@ -58,8 +59,6 @@ def check_regularizer(regularizer: Regularizer | str, *, layout: Layout | None =
         fault = name + " gives {:.9g}, but finite differences give {:.9g}"
         refuse(~(np.abs(claimed - measured) <= error), fault, claimed, measured)
     refuse(bend <= 0, "it is not strictly convex, since φ″ = {:.6g}", bend)
-
-    import cvxpy as cp
 
     variable = cp.Variable(len(q))
     try:

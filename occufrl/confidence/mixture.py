@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.special import betaln
 
 from occufrl._inputs import Floats
 
@@ -16,8 +17,6 @@ def mixture_interval(hits: Floats, trials: Floats, error: float) -> tuple[Floats
     The right side over the left is a martingale at the true p. By Ville's inequality, that p
     leaves the interval at some n with probability at most `error`.
     """
-    from scipy.special import betaln
-
     misses = trials - hits
     level = math.log(error / math.pi) + betaln(hits + 0.5, misses + 0.5)
     return np.exp(_log_least(hits, misses, level)), -np.expm1(_log_least(misses, hits, level))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from occufrl._inputs import Integers
+from occufrl._late import pd
 from occufrl.environments.tables.sheets import EMPTY, Sheet
 from occufrl.errors import InputError
 
@@ -126,8 +127,6 @@ def from_json(value: Any) -> Any:
 
 def distinct_cells(sheet: Sheet, role: str) -> tuple[Integers, list[Hashable]]:
     """Each cell's position among the column's distinct cells, and those."""
-    import pandas as pd
-
     try:
         cells = sheet.cells[role]
         column = pd.Series(cells, dtype=None if isinstance(cells, np.ndarray) else object)

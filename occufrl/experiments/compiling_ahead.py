@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from occufrl._inputs import Floats
 from occufrl.confidence import ConfidenceSet
 from occufrl.environments import Environment, load
 from occufrl.errors import InputError
@@ -21,7 +20,7 @@ from occufrl.learners.registry import learner_names, learner_options
 from occufrl.objectives import Distance
 from occufrl.polytopes import OccupancyPolytope
 from occufrl.progress import progress_bar
-from occufrl.regularizers import CausalEntropy, Regularizer, Tsallis
+from occufrl.regularizers import CausalEntropy, Tsallis
 from occufrl.solving import Budget, solve
 from occufrl.solving.compiled_step import compiling_everything
 from occufrl.solving.many import solve_many
@@ -87,17 +86,8 @@ def _cache_folder() -> Path:
     return folder.parents[2 if folder.name == "__pycache__" else 0]
 
 
-class _OwnRegularizer(Regularizer):
-    """Tsallis ½ as a user would write it."""
-
-    def value(self, q: Floats) -> Floats:
-        return -2 * np.sqrt(q)
-
-    def derivative(self, q: Floats) -> Floats:
-        return -1 / np.sqrt(q)
-
-    def second_derivative(self, q: Floats) -> Floats:
-        return 0.5 / (q * np.sqrt(q))
+class _OwnRegularizer(Tsallis):
+    """A subclass inherits no closed forms, so it takes the path of a user's own regularizer."""
 
 
 def _river(**ending: Any) -> Environment:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from occufrl import _html, _inputs
 from occufrl._files import replacing, spreadsheet_text
 from occufrl._inputs import Floats
+from occufrl._late import pd
 from occufrl.errors import InputError
 from occufrl.experiments import latex
 from occufrl.experiments.notes import NO_REGRET, about_edges, about_learning, about_seeds
@@ -89,8 +91,6 @@ class Comparison:
         `measure` names another curve to take the interval of. With `quantiles`, such as (0.1, 0.9),
         `low` and `high` are those quantiles of the seeds instead.
         """
-        from scipy.special import stdtrit
-
         tail = (1 + _inputs.fraction("confidence", confidence)) / 2
         if _inputs.one_of("measure", measure, CURVES) not in self.curves:
             raise InputError(
@@ -214,8 +214,6 @@ def assemble(
     failures: tuple[Failure, ...],
     folder: Path | None,
 ) -> Comparison:
-    import pandas as pd
-
     rows = [records[task] for task in sorted(records)]
     runs = pd.DataFrame(
         {

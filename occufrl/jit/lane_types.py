@@ -183,11 +183,6 @@ def _any_lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return _any(builder, values[0])
 
 
-@_builtin(lanes.whole, lambda count: LANES if count == LANES else types.int64, 1)
-def _whole(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return context.cast(builder, values[0], signature.args[0], signature.return_type)
-
-
 @_builtin(lanes.lane, lambda number, index: types.float64, 2)
 def _lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     if signature.args[0] == LANES:

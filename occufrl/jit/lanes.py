@@ -32,11 +32,6 @@ def fused(left: float, right: float, addend: float) -> float:
     return left * right + addend
 
 
-def whole(count: float) -> int:
-    """A count as an integer. `Lanes` stay as they are."""
-    return int(count)
-
-
 def power_of_two(shifted: float) -> float:
     """2^k, for the integer k in the low bits of `shifted`."""
     bits = (int(np.float64(shifted).view(np.int64)) + 1023) % 2**11 << 52

@@ -58,7 +58,7 @@ class Bandit(Statewise):
             bound=bound,
         )
         assert self._step.law is not None
-        self._power, self._coefficient = self._step.law
+        self._law = self._step.law
         self._reduced_variance, self._contexts = reduced_variance, mdp.layout.initial.copy()
         self._exploration = as_schedule("exploration", exploration, zero=True)
         available = mdp.layout.available
@@ -82,8 +82,7 @@ class Bandit(Statewise):
             self._baseline,
             at(eta, number) ** 2 if self._reduced_variance else 0.0,
             eta(number + 1) if callable(eta) else eta,
-            self._power,
-            self._coefficient,
+            *self._law,
             self._floor(number + 1) if self._exploration else 0.0,
             following,
         ):

@@ -1,6 +1,7 @@
 """Posterior sampling in a discounted model."""
 
 import numpy as np
+from scipy.special import betainc, betaincinv
 
 from occufrl import _inputs
 from occufrl._inputs import Booleans, Floats, Integers, Seed, frozen
@@ -56,8 +57,6 @@ class DiscountedPSRL(TabularLearner):
 
     def _going_on(self, rng: np.random.Generator) -> Floats:
         """A draw of each pair's chance that the episode has another step."""
-        from scipy.special import betainc, betaincinv
-
         discount, goals = self.layout.discount, float(self.layout.at_goal.mean())
         if not goals:
             return np.full(self.layout.shape, discount)

@@ -120,7 +120,7 @@ class ControlVariate:
         occupancy = polytope._expected_visits(policy, episode)
         h = kernels.control_variate(
             memory.reshape(len(memory), -1), occupancy.ravel(),
-            _places(layout, episode), episode.losses, visits, rates, *powers,
+            _places(layout, episode), episode.losses, visits, rates, powers[:],
             float(self.cap), float(self.gamma), self.anytime, number,
             polytope.row_sets is not None, estimate.ravel(),
         )  # fmt: skip

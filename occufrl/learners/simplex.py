@@ -6,10 +6,10 @@ from numpy.typing import ArrayLike
 from occufrl._inputs import Floats
 from occufrl.errors import InputError, SolverError
 from occufrl.learners import kernels
-from occufrl.numerics.roots import increasing_root
 from occufrl.polytopes import Polytope
 from occufrl.regularizers import Regularizer
 from occufrl.regularizers.coupled import on_simplex
+from occufrl.regularizers.levels import fill_states
 
 OVERFLOW = "eta times the sum of the loss estimates overflows; give a smaller eta"
 
@@ -28,12 +28,8 @@ class SimplexStep:
         regularizer = None if regularizer is None else on_simplex(regularizer)
         choosing = polytope.reachable & (layout.available.sum(axis=1, keepdims=True) > 1)
         self._pairs = np.flatnonzero(choosing)
-        _, self._first, self._owner, self._choices = np.unique(
-            self._pairs // layout.n_actions,
-            return_index=True,
-            return_inverse=True,
-            return_counts=True,
-        )
+        states = self._pairs // layout.n_actions
+        _, self._first, self._owner = np.unique(states, return_index=True, return_inverse=True)
         self._phi = None if regularizer is None else regularizer.on_pairs(layout, self._pairs)
         powers = None if regularizer is None else regularizer.powers
         #: (power, coefficient) of φ″(p) = coefficient·p^(power − 1), if compiled code can take it.
@@ -52,7 +48,7 @@ class SimplexStep:
     def __call__(self, total: Floats, rate: float, policy: Floats) -> None:
         """Write the minimiser into `policy`. Rows of unreachable states must be constant."""
         if self.law is not None:
-            if not kernels.simplex_step(self.offset, total, rate, *self.law, policy):
+            if not kernels.simplex_step(self.offset, total, rate, self.law, 0.0, policy):
                 raise InputError(OVERFLOW)
             return
         policy[:] = self._layout.uniform_policy
@@ -64,7 +60,7 @@ class SimplexStep:
                 raise InputError(OVERFLOW)
             gaps = cost - np.minimum.reduceat(cost, self._first)[self._owner]
             weights = (gaps == 0) * 1.0 if self._phi is None else self._weights(self._phi, gaps)
-        policy.put(self._pairs, weights / self._sums(weights)[self._owner])
+        policy.put(self._pairs, weights / np.add.reduceat(weights, self._first)[self._owner])
 
     def total_at(self, policy: Floats) -> Floats:
         """The total whose step at rate 1 is this policy: −ψ′(policy) − offset."""
@@ -80,27 +76,11 @@ class SimplexStep:
         layout, terms = self._layout, self._phi.value(policy.take(self._pairs))
         return np.asarray(np.bincount(self._pairs // layout.n_actions, terms, layout.n_states))
 
-    def _sums(self, values: Floats) -> Floats:
-        return np.add.reduceat(values, self._first)
-
     def _weights(self, phi: Regularizer, gaps: Floats) -> Floats:
         """(φ′)⁻¹(v(x) − gap), with the v(x) that makes each state's sum 1."""
 
-        def excess(level: Floats) -> tuple[Floats, Floats]:
-            log_p = phi.log_inverse(level[self._owner] - gaps)
-            p = np.exp(log_p)
-            growth = np.where(p > 1e-300, p / phi.curvature(log_p), 0.0)
-            return self._sums(p) - 1, self._sums(growth)
-
-        # The levels at which an action gets an even share, and at which it gets everything.
-        even = phi.slope(-np.log(self._choices)[self._owner]) + gaps
-        whole = phi.slope(np.zeros(len(gaps))) + gaps
-        high = np.fmin(
-            np.maximum.reduceat(even, self._first), np.minimum.reduceat(whole, self._first)
-        )
-        level = increasing_root(excess, np.minimum.reduceat(even, self._first), high)
-        weights: Floats = np.exp(phi.log_inverse(level[self._owner] - gaps))
-        errors = np.abs(self._sums(weights) - 1)
+        _, log_policy, log_totals = fill_states(phi, gaps, self._owner, np.zeros(len(self._first)))
+        errors = np.abs(np.expm1(log_totals))
         for row in np.flatnonzero(~(errors <= 1e-9))[:1]:
             state = int(self._pairs[self._first[row]]) // self._layout.n_actions
             raise SolverError(
@@ -108,4 +88,4 @@ class SimplexStep:
                 f"{self._layout.describe(state)}; check that the regularizer is strictly convex "
                 "and that its derivatives agree"
             )
-        return weights
+        return np.exp(log_policy)

@@ -50,7 +50,7 @@ class ModelBased(TabularLearner):
         """Count the episode, and plan again."""
         walk = episode.states, episode.actions, episode.losses
         tables = self._counts, self._seen
-        if kernels.record(self.layout.offsets, self._start, *walk, *tables, self._level):
+        if kernels.record(self.layout.offsets, self._start, walk, *tables, self._level):
             self._losses_pooled = False
         self._plan(self.rounds + 1)
 
@@ -58,13 +58,13 @@ class ModelBased(TabularLearner):
     def _model(
         self, visits: Floats, totals: Floats, rounds: int
     ) -> tuple[Floats, Floats, Floats, float]:
-        """The last four arguments of `greedy_policy`, given each pair's visits and total loss."""
+        """The `model` of `greedy_policy`, given each pair's visits and total loss."""
 
     def _plan(self, rounds: int) -> None:
         layout = self.layout
         seen = self._seen.reshape(2, layout.horizon if self._losses_pooled else 1, -1).sum(axis=1)
         model = self._model(seen[0], seen[1], rounds)
-        policy = kernels.greedy_policy(layout.offsets, layout.available, self._start, *model)
+        policy = kernels.greedy_policy(layout.offsets, layout.available, self._start, model)
         self._policy = frozen(policy)
 
 
@@ -145,5 +145,5 @@ class OptimisticQLearning(TabularLearner):
         """Update Q at the visited pairs."""
         walk, policy = (episode.states, episode.actions, episode.losses), self._policy.copy()
         tables = self._visits, self._action_values, policy
-        kernels.learn_q(self.layout.available, *walk, self._bonus_scale, *tables)
+        kernels.learn_q(self.layout.available, walk, self._bonus_scale, tables)
         self._policy = frozen(policy)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dgetrf, dgetrs
 
 from occufrl import passes
 from occufrl._inputs import Floats, Integers
@@ -114,8 +115,6 @@ class Balances:
 
 
 def _dense_lu(matrix: Floats) -> Solve:
-    from scipy.linalg.lapack import dgetrf, dgetrs
-
     factors, order, singular = dgetrf(matrix)
     if singular:
         raise SolverError("its linearised equations are singular to rounding")

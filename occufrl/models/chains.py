@@ -11,7 +11,7 @@ from occufrl import passes
 from occufrl._inputs import Booleans, Floats, Integers, frozen
 from occufrl.errors import InputError, SolverError
 from occufrl.models import elimination, ending
-from occufrl.passes.forms import Flat, Network
+from occufrl.passes.forms import Flat, Network, rows_of
 
 MAX_IMPROVEMENTS = 10_000
 _MAX_RESCALINGS = 40
@@ -55,9 +55,7 @@ class Graph:
     @cached_property
     def entering(self) -> tuple[Integers, Integers]:
         """The states that each transition leaves and enters, in the order of `in_pair`."""
-        net = self._net
-        heads = np.arange(net.n_states).repeat(np.diff(net.in_start))
-        return frozen(net.owner[net.in_pair]), heads
+        return frozen(self._net.owner[self._net.in_pair]), rows_of(self._net.in_start)
 
 
 class Chains:

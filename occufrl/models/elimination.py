@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
+from scipy.sparse.linalg import spilu
 
 from occufrl import passes
 from occufrl._inputs import Integers
 from occufrl.models.network import _indices
-from occufrl.passes.forms import Flat
+from occufrl.passes.forms import Flat, rows_of
 
 # In a banded order, which is quick to find and seldom better than the one used: elimination is the
 # first choice up to this many operations a transition, and the last resort up to this many in all.
@@ -53,8 +54,8 @@ def effort(start: Integers, column: Integers) -> Effort:
 def pattern(start: Integers, column: Integers) -> Flat:
     """The fields of a `Pattern`."""
     n, (rank, lower) = len(start) - 1, _factors(start, column)
-    by_row, row, column = lower.tocsr(), rank[_row_of(start)], rank[column]
-    keys = _row_of(lower.indptr) * n + lower.indices
+    by_row, row, column = lower.tocsr(), rank[rows_of(start)], rank[column]
+    keys = rows_of(lower.indptr) * n + lower.indices
     place = np.searchsorted(keys, np.minimum(row, column) * n + np.maximum(row, column))
     slots = (
         np.where(row == column, 2 * len(keys), place + len(keys) * upper)
@@ -66,14 +67,12 @@ def pattern(start: Integers, column: Integers) -> Flat:
 
 def _factors(start: Integers, column: Integers) -> tuple[Integers, sparse.csc_array]:
     """Each state's place in the order of minimum degree, and L with its entries numbered."""
-    from scipy.sparse.linalg import spilu
-
     n = len(start) - 1
-    rank, row = np.arange(n), _row_of(start)
+    rank, row = np.arange(n), rows_of(start)
     if n > _SMALL:
         # SciPy gives out its ordering only with a factorisation, so this one drops all it can.
         matrix = _links(start, column)
-        matrix.data = np.where(matrix.indices == _row_of(matrix.indptr), 1.0, 1e-9)
+        matrix.data = np.where(matrix.indices == rows_of(matrix.indptr), 1.0, 1e-9)
         only_order = {"options": {"SymmetricMode": True}, "diag_pivot_thresh": 0, "drop_tol": 0.5}
         rank = spilu(matrix.T, permc_spec="MMD_AT_PLUS_A", **only_order).perm_c.astype(np.int64)
     high, low = np.maximum(rank[row], rank[column]), np.minimum(rank[row], rank[column])
@@ -89,10 +88,6 @@ def _factors(start: Integers, column: Integers) -> tuple[Integers, sparse.csc_ar
 
 def _links(start: Integers, column: Integers) -> sparse.csr_matrix:
     """The symmetric pattern, with its diagonal."""
-    n, row = len(start) - 1, _row_of(start)
+    n, row = len(start) - 1, rows_of(start)
     ends = np.concatenate([row, column, np.arange(n)]), np.concatenate([column, row, np.arange(n)])
     return sparse.csr_matrix((np.ones(len(ends[0])), ends), (n, n))
-
-
-def _row_of(start: Integers) -> Integers:
-    return np.repeat(np.arange(len(start) - 1), np.diff(start))

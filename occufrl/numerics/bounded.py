@@ -3,6 +3,7 @@
 import numpy as np
 
 from occufrl._inputs import Floats
+from occufrl._late import optimize
 
 
 def bounded_newton_step(hessian: Floats, slope: Floats, lower: Floats, accuracy: float) -> Floats:
@@ -16,10 +17,8 @@ def bounded_newton_step(hessian: Floats, slope: Floats, lower: Floats, accuracy:
     right = axes.T @ (scales * slope) / roots
     step = scales * (axes @ (right / roots))
     if (step < lower).any():
-        from scipy.optimize import lsq_linear
-
         size = float(np.linalg.norm(right))
         bounds = lower / scales / size, np.inf
-        fit = lsq_linear(roots[:, None] * axes.T, right / size, bounds, "bvls", tol=1e-14)
+        fit = optimize.lsq_linear(roots[:, None] * axes.T, right / size, bounds, "bvls", tol=1e-14)
         step = np.where(fit.active_mask, lower, size * scales * fit.x)
     return np.asarray(step)

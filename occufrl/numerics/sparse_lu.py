@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from occufrl._inputs import Floats
 from occufrl.errors import SolverError
@@ -17,8 +18,6 @@ def sparse_lu(matrix: sparse.sparray, *, pivoting: bool = True) -> Solve:
     An M-matrix needs no `pivoting`, nor does one that is positive definite up to its rows' scale.
     The pivots then stay on the diagonal, in a minimum-degree order, which fills in far less.
     """
-    from scipy.sparse.linalg import splu
-
     fixed = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0}
     options = {} if pivoting else {**fixed, "options": {"Equil": False, "SymmetricMode": True}}
     try:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from occufrl import _inputs
 from occufrl._inputs import Floats, frozen
+from occufrl._late import pd
 from occufrl.confidence import ConfidenceSet
 from occufrl.environments import Environment
 from occufrl.environments.endings import Ending
@@ -52,8 +53,6 @@ class Estimate(Environment):
 
     def rare_pairs(self, fewer_than: int = SELDOM) -> Any:
         """A DataFrame of the state, action and visits of the pairs seen seldom or never."""
-        import pandas as pd
-
         layout, visits = self.mdp.layout, self._evidence.visits
         met = visits.reshape(-1, layout.n_actions).sum(axis=1) > 0
         met[self._evidence.moves.indices] = True

@@ -10,7 +10,7 @@ import numpy as np
 from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.loops import short_range
-from occufrl.jit.vectors import add_multiple, exp_or_zero, log_add, logarithm
+from occufrl.jit.vectors import add_multiple, copy, exp_or_zero, log_add, logarithm
 from occufrl.numerics.substochastic import Pattern, factor, solve, solve_in_logs
 from occufrl.passes.forms import Flat, Network
 from occufrl.passes.layered import normalise_rows
@@ -101,8 +101,7 @@ def eliminate_masses(
         work[0, pattern.rank[x]] = log_mass[x] == -math.inf
     if not _factor_chain(net, pattern, exits, policy, factors, work) > 1 / _WIDEST:
         return False
-    for x in range(mass.size):
-        mass[x] = net.initial[x]
+    copy(net.initial, mass)
     solve(pattern, factors, work[1], True, mass, work[2])
     for x in range(mass.size):
         if log_mass[x] > -math.inf:

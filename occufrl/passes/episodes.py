@@ -4,7 +4,8 @@ import numpy as np
 
 from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
-from occufrl.passes.forms import Flat, Network
+from occufrl.jit.vectors import fill
+from occufrl.passes.forms import Flat, Network, Trajectory
 from occufrl.passes.layered import occupancy
 
 
@@ -40,19 +41,9 @@ def expected_loss(pairs: Integers, flow: Floats, table: Floats) -> float:
 
 
 @leaf
-def play(
-    simulator: Flat,
-    policy: Floats,
-    table: Floats,
-    uniforms: Floats,
-    states: Integers,
-    actions: Integers,
-    losses: Floats,
-) -> None:
-    """Sample an episode into the last three arrays.
-
-    uniforms[0] draws the actions, and uniforms[1] the first state and the outcomes.
-    """
+def play(simulator: Flat, policy: Floats, table: Floats, uniforms: Floats, out: Trajectory) -> None:
+    """Sample an episode. uniforms[0] draws the actions, and uniforms[1] the states."""
+    states, actions, losses = out
     offsets, initial, start, next_state, probability, outcome_loss = simulator
     horizon, n_actions, rows = offsets.size - 1, policy.shape[1], start.size - 1
     x = _draw(initial, uniforms[1, horizon])
@@ -86,7 +77,7 @@ def play_if_policy(
             valid &= (policy[x, a] == 0.0) | ((policy[x, a] > 0.0) & available[x, a])
         if not (valid and abs(total - 1) <= 1e-12):
             return False
-    play(simulator, kept, table, uniforms, states, actions, losses)
+    play(simulator, kept, table, uniforms, (states, actions, losses))
     return True
 
 
@@ -116,18 +107,12 @@ def find_transitions(
 
 @kernel
 def weigh_by_importance(
-    states: Integers,
-    actions: Integers,
-    losses: Floats,
-    probability: Floats,
-    gamma: float,
-    baseline: float,
-    table: Floats,
+    walk: Trajectory, probability: Floats, gamma: float, baseline: float, table: Floats
 ) -> int:
     """table = (ℓ − b)·1{visited}/(q + γ) + b. Returns the first step that overflows, or −1."""
+    states, actions, losses = walk
     for x in range(table.shape[0]):
-        for a in range(table.shape[1]):
-            table[x, a] = baseline
+        fill(table[x], baseline)
     for h in range(states.size):
         weighted = (losses[h] - baseline) / (probability[h] + gamma)
         if not abs(weighted) < 1e300:

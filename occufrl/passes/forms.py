@@ -1,5 +1,6 @@
 """The flat arrays on which solvers and kernels work."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,10 @@ ROW_ROUNDING = 1e-15
 DEEP = 1e5
 # `tuple(network)`. Numba takes twice as long to recognise a named tuple, which small steps notice.
 Flat = tuple[Any, ...]
+#: The states, actions and losses of an episode.
+Trajectory = tuple[Integers, Integers, Floats]
+#: What a certificate needs of each pair: its cost, φ′(q), qφ″(q) and ln q.
+PairTerms = tuple[Floats, Floats, Floats, Floats]
 
 
 class Network(NamedTuple):
@@ -77,7 +82,7 @@ class Network(NamedTuple):
 
     def sources(self) -> Integers:
         """The pair that each transition leaves."""
-        return np.repeat(np.arange(self.n_pairs), np.diff(self.out_start))
+        return rows_of(self.out_start)
 
     def spread(self, values: Any) -> Any:
         """A pair's value for each transition that leaves it, or once if none does."""
@@ -140,3 +145,18 @@ def summing_matrix(groups: Integers, n_groups: int) -> sparse.csr_array:
 
 def read_only_network(*arrays: Any) -> Network:
     return Network(*map(frozen, arrays))
+
+
+def log_paths(net: Network, log_moves: Floats, combine: np.ufunc) -> Floats:
+    """Each path to a state has ln initial + Σ `log_moves`, and `combine` makes one of all those."""
+    reached, origin = np.full(net.n_states, -np.inf), net.owner[net.sources()]
+    reached[: len(net.initial)] = np.log(net.initial)
+    for first, last in pairwise(net.out_start[net.first_pair[net.layers[:-1]]]):
+        arriving = reached[origin[first:last]] + log_moves[first:last]
+        combine.at(reached, net.out_state[first:last], arriving)
+    return reached
+
+
+def rows_of(starts: Integers) -> Integers:
+    """The row of each entry, given where each row starts."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))

@@ -8,9 +8,9 @@ from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.jit.compiling import inlined, kernel, leaf
 from occufrl.jit.lanes import any_lane, fused, tail, where
 from occufrl.jit.loops import short_range
-from occufrl.jit.vectors import combine_rows, dot, exp_or_zero, logarithm, sparse_rows
+from occufrl.jit.vectors import copy, exp_or_zero, logarithm
 from occufrl.passes.forms import Network
-from occufrl.passes.threads import collect_in_threads, expect_in_threads
+from occufrl.passes.products import collect, expect
 
 # A sum above this loses nothing to terms that underflowed. Below it, a pass turns to logs.
 TINY = 1e-250
@@ -33,14 +33,7 @@ def expect_next(net: Network, h: int, values: Floats, out: Floats) -> None:
     lag, states, pairs = repeats(net, h)
     h, values, out = h - lag, tail(values, states), tail(out, pairs)
     first, last = net.first_pair[net.layers[h]], net.first_pair[net.layers[h + 1]]
-    if expect_in_threads(net, h, values, out):
-        return
-    if net.dense[h]:
-        onward = values[net.layers[h + 1] : net.layers[h + 2]]
-        matrix = tail(net.in_probability, net.in_start[net.layers[h + 1]])
-        combine_rows(onward, matrix, np.int64(last - first), out[first:last])
-    else:
-        sparse_rows(net.out_start, net.out_state, net.out_probability, values, first, last, out)
+    expect(net, h, values, first, last, out)
 
 
 @inlined
@@ -48,15 +41,7 @@ def collect_inflow(net: Network, h: int, flow: Floats, out: Floats) -> None:
     """out(x′) = Σ flow(x,a) P(x′|x,a) for the states of layer h > 0."""
     lag, states, pairs = repeats(net, h - 1)
     h, flow, out = h - lag, tail(flow, pairs), tail(out, states)
-    if collect_in_threads(net, h, flow, out):
-        return
-    if net.dense[h - 1]:
-        block = flow[net.first_pair[net.layers[h - 1]] : net.first_pair[net.layers[h]]]
-        for x in range(net.layers[h], net.layers[h + 1]):
-            out[x] = dot(block, tail(net.in_probability, net.in_start[x]))
-    else:
-        first, last = net.layers[h], net.layers[h + 1]
-        sparse_rows(net.in_start, net.in_pair, net.in_probability, flow, first, last, out)
+    collect(net, h, flow, net.layers[h], net.layers[h + 1], out)
 
 
 @inlined
@@ -111,8 +96,7 @@ def flow_forward(
     into states with `mass` < TINY.
     """
     rare = False
-    for x in range(net.initial.size):
-        mass[x] = net.initial[x]
+    copy(net.initial, mass)
     for h in range(net.layers.size - 1):
         if h > 0:
             collect_inflow(net, h, flow, mass)
@@ -195,8 +179,7 @@ def evaluate_backward(
 def occupancy(net: Network, policy: Floats) -> Floats:
     """q(x,a) = π(a|x) Σ q(y,b) P(x|y,b), from the start distribution."""
     mass, flow = np.empty(net.first_pair.size - 1), np.empty(policy.size)
-    for x in range(net.initial.size):
-        mass[x] = net.initial[x]
+    copy(net.initial, mass)
     for h in range(net.layers.size - 1):
         if h > 0:
             collect_inflow(net, h, flow, mass)

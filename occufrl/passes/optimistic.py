@@ -14,36 +14,30 @@ from occufrl.passes.rows import cheapest_row, entropic_row, is_ball
 
 
 class Choice(NamedTuple):
-    """The rows that a backward pass chooses, and its workspace."""
+    """How a backward pass chooses its rows, those rows, and its workspace."""
 
+    triple_loss: Floats  # ℓ(x,a,x′), or empty for none
+    sign: float  # 1 for the cheapest rows, and −1 for the dearest
     rows: Floats
     cost: Floats
     order: Integers
 
 
 @kernel
-def empty_choice(net: Network, sets: RowSets | None) -> Choice:
+def empty_choice(net: Network, sets: RowSets | None, triple_loss: Floats, sign: float) -> Choice:
     n_states = net.first_pair.size - 1
     order = np.empty(n_states + 1, np.int64)
     order[0] = -1
-    return Choice(np.empty(0 if sets is None else net.out_state.size), np.empty(n_states), order)
+    rows = np.empty(0 if sets is None else net.out_state.size)
+    return Choice(triple_loss, sign, rows, np.empty(n_states), order)
 
 
 @leaf
 def expect_best(
-    net: Network,
-    sets: RowSets | None,
-    h: int,
-    values: Floats,
-    triple_loss: Floats,
-    sign: float,
-    choice: Choice,
-    out: Floats,
+    net: Network, sets: RowSets | None, h: int, values: Floats, choice: Choice, out: Floats
 ) -> None:
-    """out = min_p Σ p (ℓ(x,a,x′) + V(x′)) in layer h, or the max with the sign −1.
-
-    An empty loss counts as zero.
-    """
+    """out = min_p Σ p (ℓ(x,a,x′) + V(x′)) in layer h, or the max with the sign −1."""
+    triple_loss, sign = choice.triple_loss, choice.sign
     if sets is None:
         expect_next(net, h, values, out)
     else:
@@ -67,9 +61,9 @@ def plan(
 ) -> tuple[Floats, Floats, Floats]:
     """V = Σ π Q, or min Q if the policy is empty; Q = ℓ + `expect_best`; and the rows chosen."""
     values, action_values = np.empty(net.first_pair.size - 1), np.empty(loss.size)
-    choice = empty_choice(net, sets)
+    choice = empty_choice(net, sets, triple_loss, sign)
     for h in range(net.layers.size - 2, -1, -1):
-        expect_best(net, sets, h, values, triple_loss, sign, choice, action_values)
+        expect_best(net, sets, h, values, choice, action_values)
         for x in range(net.layers[h], net.layers[h + 1]):
             mean, least = 0.0, math.inf
             for i in range(net.first_pair[x], net.first_pair[x + 1]):
@@ -81,12 +75,14 @@ def plan(
 
 
 @kernel
-def least_expectations(net: Network, sets: RowSets | None, values: Floats) -> Floats:
-    """min_p Σ p(x′) values(x′) over each pair's plausible rows."""
-    out, choice = np.empty(net.pairs.size), empty_choice(net, sets)
+def best_expectations(
+    net: Network, sets: RowSets | None, values: Floats, triple_loss: Floats, sign: float
+) -> tuple[Floats, Floats]:
+    """`expect_best` at every pair, for the same values, and the rows chosen."""
+    out, choice = np.empty(net.pairs.size), empty_choice(net, sets, triple_loss, sign)
     for h in range(net.layers.size - 1):
-        expect_best(net, sets, h, values, out[:0], 1.0, choice, out)
-    return out
+        expect_best(net, sets, h, values, choice, out)
+    return out, choice.rows
 
 
 @kernel
@@ -107,17 +103,6 @@ def implausibility(arrays: Flat, sets: RowSets, log_rows: Floats) -> float:
 
 
 @kernel
-def cheapest_rows(starts: Integers, sets: RowSets, cost: Floats) -> Floats:
-    """argmin ⟨p, cost⟩ over each pair's plausible rows. The costs are on the transitions."""
-    rows, order = np.empty(cost.size), np.empty(cost.size + 1, np.int64)
-    order[0] = -1
-    for i in range(starts.size - 1):
-        first, last = np.int64(starts[i]), np.int64(starts[i + 1])
-        cheapest_row(sets, i, first, cost[first:last], order, rows[first:last])
-    return rows
-
-
-@kernel
 def entropic_rows(starts: Integers, sets: RowSets, cost: Floats) -> tuple[Floats, Floats, Integers]:
     """min Σ p (cost + ln p) over each pair's plausible rows; ln p; and each entry's group."""
     least, groups = np.empty(starts.size - 1), np.empty(cost.size, np.int8)
@@ -125,5 +110,5 @@ def entropic_rows(starts: Integers, sets: RowSets, cost: Floats) -> tuple[Floats
     for i in range(least.size):
         first, last = np.int64(starts[i]), np.int64(starts[i + 1])
         own = slice(first, last)
-        least[i] = entropic_row(sets, i, first, cost[own], groups[own], rows[own], log_rows[own])
+        least[i] = entropic_row(sets, i, first, cost[own], (groups[own], rows[own], log_rows[own]))
     return least, log_rows, groups

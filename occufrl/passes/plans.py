@@ -5,6 +5,7 @@ import numpy as np
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import kernel
 from occufrl.jit.lanes import as_numbers, lane, workspace
+from occufrl.jit.vectors import add_multiple, copy
 from occufrl.passes.costs import regret_of_actions
 from occufrl.passes.episodes import on_pairs
 from occufrl.passes.forms import Flat, Network
@@ -77,10 +78,8 @@ def add_tables(total: Floats, tables: Floats, places: Integers) -> Floats:
     """Add the flat tables to `total` in turn. Returns the totals after those at the `places`."""
     kept, count = np.empty((places.size, total.size)), 0
     for t in range(tables.shape[0]):
-        for j in range(total.size):
-            total[j] += tables[t, j]
+        add_multiple(total, 1.0, tables[t])
         if count < places.size and places[count] == t:
-            for j in range(total.size):
-                kept[count, j] = total[j]
+            copy(total, kept[count])
             count += 1
     return kept

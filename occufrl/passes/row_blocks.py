@@ -308,7 +308,7 @@ def _rows_in_balls(net: Network, sets: RowSets, blocks: Blocks, b: int) -> None:
         cost = blocks.scratch[0][: net.out_start[pair + own + 1] - first]
         for j in range(cost.size):
             cost[j] = costs[start + j, own]
-        entropic_row(sets, pair + own, first, cost, blocks.groups, row, log_row)
+        entropic_row(sets, pair + own, first, cost, (blocks.groups, row, log_row))
         for j in range(cost.size):
             rows[start + j, own], log_rows[start + j, own] = row[j], log_row[j]
             pegs[start + j, own] = -blocks.groups[j]

@@ -11,6 +11,8 @@ from occufrl.passes.forms import ROW_ROUNDING, RowSets
 
 # What becomes of an entry of an entropic row. Entries of one free group move together.
 CLIPPED, FREE, LOWERED = 0, 1, 2
+#: Where an entropic row is written: the group of each entry, p and ln p.
+Row = tuple[Integers, Floats, Floats]
 _ROUNDING = 2e-16
 
 
@@ -108,20 +110,14 @@ def _weigh(cost: Floats, group: Integers, label: int, row: Floats) -> float:
 
 @inlined
 def _clip_softmin(
-    cost: Floats,
-    lower: Floats,
-    upper: Floats,
-    spare: float,
-    label: int,
-    group: Integers,
-    row: Floats,
-    log_row: Floats,
+    cost: Floats, lower: Floats, upper: Floats, spare: float, label: int, out: Row
 ) -> None:
     """p = clip(c·e^−cost, lower, upper) on one group, with c such that Σ p = spare + Σ lower.
 
     Bitran and Hax's pegging: share the mass among the free entries, peg those on the side whose
     bounds are violated by more, and repeat. An empty array of bounds stands for none.
     """
+    group, row, log_row = out
     least = _weigh(cost, group, label, row)
     # Which entries are free is hard to predict, so the loops mask them instead of branching.
     while True:
@@ -161,21 +157,13 @@ def _clip_softmin(
 
 
 @leaf
-def entropic_row(
-    sets: RowSets,
-    pair: int,
-    first: np.int64,
-    cost: Floats,
-    group: Integers,
-    row: Floats,
-    log_row: Floats,
-) -> float:
-    """min Σ p (cost + ln p) over the pair's plausible rows, with the minimiser in `row`.
+def entropic_row(sets: RowSets, pair: int, first: np.int64, cost: Floats, out: Row) -> float:
+    """min Σ p (cost + ln p) over the pair's plausible rows, with the minimiser in `out`.
 
     On a box p = clip(c·e^−cost, lower, upper). On a ball p = clip(centre, a·e^−cost, b·e^−cost),
     where a raises entries by radius/2 in all and b lowers others by as much.
     """
-    size = cost.size
+    size, (group, row, log_row) = cost.size, out
     lower, upper = sets.lower[first : first + size], sets.upper[first:]
     spare, rounding = 1.0, _ROUNDING * (size + 4)
     for k in range(size):
@@ -185,13 +173,13 @@ def entropic_row(
     # rounding, and tiny entries would depend on that rounding. Aiming just off picks one end.
     if not is_ball(sets):
         spare -= min(max(spare, 0.0) / 2, rounding)
-        _clip_softmin(cost, lower, upper, spare, FREE, group, row, log_row)
+        _clip_softmin(cost, lower, upper, spare, FREE, out)
     elif sets.radius[pair] == 0.0:
         # A radius of a rounding error would already swallow the centre's tiny entries.
         for k in range(size):
             group[k], row[k] = CLIPPED, lower[k]
     else:
-        _clip_softmin(cost, lower[:0], upper[:0], 1.0, FREE, group, row, log_row)
+        _clip_softmin(cost, lower[:0], upper[:0], 1.0, FREE, out)
         missing = missing_mass(lower)
         moved, half = 0.0, (sets.radius[pair] + missing) / 2 * (1 + rounding)
         for k in range(size):
@@ -201,13 +189,13 @@ def entropic_row(
             for k in range(size):
                 if lower[k] > 0.0 and row[k] <= lower[k]:
                     group[k], row[k] = CLIPPED, lower[k]
-            _clip_softmin(cost, lower, upper[:0], half, FREE, group, row, log_row)
+            _clip_softmin(cost, lower, upper[:0], half, FREE, out)
             spare = missing - half
             for k in range(size):
                 if group[k] == CLIPPED:
                     group[k] = LOWERED
                     spare += lower[k] * (1 - rounding / 2)
-            _clip_softmin(cost, lower[:0], upper, spare, LOWERED, group, row, log_row)
+            _clip_softmin(cost, lower[:0], upper, spare, LOWERED, out)
     total = 0.0
     for k in range(size):
         if group[k] == CLIPPED:

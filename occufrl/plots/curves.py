@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from occufrl._late import mpl
 from occufrl.errors import InputError
 from occufrl.plots.figures import GREY, axes_or_new, finish
 
@@ -184,9 +185,7 @@ def _checked(results: Results) -> Results:
 
 
 def _marker(index: int) -> dict[str, Any]:
-    from matplotlib import rcParams
-
-    size = rcParams["lines.markersize"] * 2 / 3
+    size = mpl.rcParams["lines.markersize"] * 2 / 3
     return {"marker": _MARKERS[index % len(_MARKERS)], "markersize": size}
 
 

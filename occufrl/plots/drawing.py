@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csgraph
 
+from occufrl._late import pyplot
 from occufrl.environments.labels import plain
 from occufrl.errors import InputError
 from occufrl.models import layers as _layers
@@ -57,8 +58,6 @@ def draw(mdp: MDP, occupancy: ArrayLike | None = None, *, ax: Any = None) -> Any
     curves = _arcs(*ends, bend) if cyclic else _bowed(*ends, np.c_[0 * bend, bend])
 
     if ax is None:
-        from matplotlib import pyplot
-
         ax = pyplot.figure(**figure_options(mdp)).subplots()
     palette = colormaps["tab10" if layout.n_actions <= 10 else "tab20"]
     colours = palette(np.arange(layout.n_actions) % palette.N)

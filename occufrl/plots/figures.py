@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from occufrl._files import checked_suffix, replacing
+from occufrl._late import mpl, pyplot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,8 +33,6 @@ def axes_or_new(ax: "Axes | None") -> "Axes":
     """The user's Axes, whose style is left alone, or new ones that pyplot shows."""
     if ax is not None:
         return ax
-    from matplotlib import pyplot
-
     return _styled_axes(pyplot.figure(**_FIGURE))
 
 
@@ -46,10 +45,8 @@ def paper_axes() -> "Axes":
 
 def _styled_axes(figure: "Figure") -> "Axes":
     """Our look, unless the user has chosen a style."""
-    from matplotlib import rcParams, rcParamsDefault
-
     ax = figure.subplots()
-    if rcParams["axes.prop_cycle"] == rcParamsDefault["axes.prop_cycle"]:
+    if mpl.rcParams["axes.prop_cycle"] == mpl.rcParamsDefault["axes.prop_cycle"]:
         ax.set_prop_cycle(color=COLOURS)
         ax.spines[["top", "right"]].set_visible(False)
         ax.grid(alpha=0.25, linewidth=0.5)
@@ -89,7 +86,6 @@ def fit(text: Any, room: float) -> None:
 
 def _add_legend(ax: "Axes", entries: Sequence[tuple[str, Any]], note: str, data: Any) -> None:
     """Inside the Axes, where no way of saving loses it, unless a layout engine makes room."""
-    from matplotlib import rcParams
     from matplotlib.font_manager import FontProperties
 
     ours = {artist.get_label(): label for label, artist in entries}
@@ -104,7 +100,7 @@ def _add_legend(ax: "Axes", entries: Sequence[tuple[str, Any]], note: str, data:
         width, height = np.divide(made.get_window_extent().size, ax.bbox.size)
         return made, width, height
 
-    size = FontProperties(size=rcParams["legend.fontsize"]).get_size_in_points()
+    size = FontProperties(size=mpl.rcParams["legend.fontsize"]).get_size_in_points()
     least = min(size, _LEAST_FONT)
     _, width, height = drawn(size, 1, loc="upper left")
     # Its sides grow with the font, so each number of columns has a largest font that fits.
@@ -135,13 +131,11 @@ def _keep_clear(ax: "Axes", data: Any, corner: Any) -> None:
 
 def save(ax: "Axes", path: str | os.PathLike[str], *, dpi: float = 200) -> None:
     """Write the figure that holds the Axes as PNG, SVG or PDF, by the path's suffix."""
-    import matplotlib
-
     kind, figure = format_of(path), _figure(ax)
     # A layout engine has fitted everything, so the figure keeps the size that it was given.
     crop = None if figure.get_layout_engine() else "tight"
     # Journals refuse matplotlib's default Type 3 fonts.
-    with replacing(path) as temporary, matplotlib.rc_context({"pdf.fonttype": 42}):
+    with replacing(path) as temporary, mpl.rc_context({"pdf.fonttype": 42}):
         figure.savefig(temporary, format=kind, dpi=dpi, bbox_inches=crop)
 
 

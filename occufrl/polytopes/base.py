@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from occufrl import _inputs, passes
 from occufrl._inputs import Booleans, Floats, Integers, cached
+from occufrl._late import cp
 from occufrl.errors import InputError
 from occufrl.models.episode import Episode
 from occufrl.models.layout import Layout
-from occufrl.passes.forms import LinearSystem, Network, RowSets
+from occufrl.passes.forms import LinearSystem, Network, RowSets, summing_matrix
 from occufrl.polytopes import forbidding
 from occufrl.polytopes.budgets import Budget, as_budgets, best_within, place_budgets
 from occufrl.polytopes.geometry.base import Geometry
@@ -215,8 +215,6 @@ class Polytope(ABC):
         Unreachable and unavailable pairs are the constant 0, so apply a logarithm to
         `q[polytope.reachable]` only.
         """
-        import cvxpy as cp
-
         system = self.linear_system()
         z = cp.Variable(system.equalities.shape[1], nonneg=True)
         return self._cvxpy_table(z), system.constrain(z)
@@ -230,8 +228,6 @@ class Polytope(ABC):
         on: str = "pairs",
     ) -> tuple[Any, Any]:
         """(q, problem): min ⟨q, η·losses⟩ + ψ(q) as a `cvxpy.Problem`. Solving it fills q."""
-        import cvxpy as cp
-
         geometry = self._geometry(
             _inputs.one_of("value of on", on, ("pairs", "triples")) != "pairs"
         )
@@ -262,13 +258,8 @@ class Polytope(ABC):
 
     def _cvxpy_table(self, z: Any) -> Any:
         """As `table`, for the variable of the linear system."""
-        import cvxpy as cp
-
-        pairs = self._folded.pairs
-        positions = (pairs, np.arange(len(pairs)))
-        shape = (self.layout.available.size, z.size)
-        spread = sparse.csr_array((np.ones(len(pairs)), positions), shape=shape)
-        return cp.reshape(spread @ z, self.layout.shape, order="C")
+        spread = summing_matrix(self._folded.pairs, self.layout.available.size)
+        return cp.reshape(spread @ z[: self._folded.n_pairs], self.layout.shape, order="C")
 
     def _sign_violation(self, table: Floats) -> float:
         """How far a table is from being non-negative, and 0 where nothing can flow."""

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from occufrl import _inputs, passes
 from occufrl._inputs import Floats, cached
+from occufrl._late import optimize
 from occufrl.errors import InputError, SolverError
 from occufrl.models import layers as _layers
 from occufrl.models.episode import Episode
@@ -182,10 +183,8 @@ class CyclicPolytope(OccupancyPolytope):
 
     def _linear_program(self, loss: Floats, costs: Floats, limits: Floats) -> tuple[Vertex, Floats]:
         """argmin ⟨q, loss⟩ with costs·q ≤ limits, and the prices of those."""
-        from scipy.optimize import linprog
-
         system, unit = self.linear_system(), np.abs(loss).max() or 1.0
-        result = linprog(
+        result = optimize.linprog(
             loss / unit, costs, limits, system.equalities, system.start, options=_TOLERANCES
         )
         if result.status == _UNBOUNDED:

@@ -42,8 +42,8 @@ class Discounted(ConfidencePolytope):
         paid = triple_loss if triple_loss.size else np.zeros(len(net.out_state))
 
         def choose(values: Floats) -> tuple[sparse.csr_array, Floats]:
-            cost = sign * (paid + self.layout.discount * values[net.out_state])
-            rows = passes.cheapest_rows(net.out_start, self.row_sets, cost)
+            onward = self.layout.discount * values
+            _, rows = passes.best_expectations(net, self.row_sets, onward, paid, sign)
             return with_data(pattern, rows), loss + self._row_sums(rows * paid)
 
         return choose

@@ -38,7 +38,9 @@ def avoid(
     A state with no action left is dead, and an action that must lead to one is forbidden in turn.
     """
     banned = forbidden.take(net.pairs)
-    dead = (_ban_with_cycles if layout.has_cycles else _ban_by_layer)(net, banned, must_reach)
+    dead = np.zeros(net.n_states, dtype=bool)
+    while _ban(net, banned, dead, must_reach) and layout.has_cycles:
+        pass
     for start in np.flatnonzero(dead[: len(net.initial)] & (net.initial > 0))[:1]:
         raise _unavoidable(layout, net, forbidden, dead, int(start))
     allowed = layout.available & ~forbidden
@@ -46,9 +48,9 @@ def avoid(
     return with_actions(layout, allowed), dead[net.out_state] & ~banned[net.sources()]
 
 
-def _ban_by_layer(net: Network, banned: Booleans, must_reach: MustReach) -> Booleans:
-    """The dead states, in one backward pass. The pairs that must reach them join `banned`."""
-    dead = np.zeros(net.n_states, dtype=bool)
+def _ban(net: Network, banned: Booleans, dead: Booleans, must_reach: MustReach) -> bool:
+    """Going backward, ban the pairs that must reach a dead state. Whether more states have died."""
+    before = dead.sum()
     for first, last in reversed(list(pairwise(net.layers.tolist()))):
         pairs = slice(int(net.first_pair[first]), int(net.first_pair[last]))
         moves = slice(int(net.out_start[pairs.start]), int(net.out_start[pairs.stop]))
@@ -56,17 +58,7 @@ def _ban_by_layer(net: Network, banned: Booleans, must_reach: MustReach) -> Bool
             banned[pairs] |= must_reach(pairs, moves, deadly)
         starts = net.first_pair[first:last].astype(np.int64) - pairs.start
         dead[first:last] = np.logical_and.reduceat(banned[pairs], starts)
-    return dead
-
-
-def _ban_with_cycles(net: Network, banned: Booleans, must_reach: MustReach) -> Booleans:
-    """The same, as a fixed point."""
-    while True:
-        dead = np.logical_and.reduceat(banned, net.first_pair[:-1])
-        doomed = must_reach(slice(0, net.n_pairs), slice(None), dead[net.out_state])
-        if banned[doomed].all():
-            return dead
-        banned |= doomed
+    return bool(dead.sum() > before)
 
 
 def with_actions(layout: Layout, allowed: Booleans) -> Layout:

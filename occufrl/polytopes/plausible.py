@@ -11,6 +11,7 @@ from scipy import sparse
 
 from occufrl import _inputs
 from occufrl._inputs import Floats, Integers
+from occufrl._late import optimize
 from occufrl.errors import InputError, SolverError
 from occufrl.models import layers as _layers
 from occufrl.models.layered import MDP
@@ -84,14 +85,12 @@ class ConfidencePolytope(Polytope):
 
     def violation(self, occupancy: ArrayLike) -> float:
         """The flow equations' least residual under a plausible kernel, by a linear program."""
-        from scipy.optimize import linprog
-
         table = self.layout.as_table(occupancy, "occupancy")
         q, n_states = table.take(self.network.pairs).clip(0), self.network.n_states
         equalities, start, inequalities = self.linear_system()
         balance, error = equalities[:n_states], -np.ones((n_states, 1))
         exact = equalities[n_states:]
-        result = linprog(
+        result = optimize.linprog(
             np.append(np.zeros(equalities.shape[1]), 1.0),
             A_ub=sparse.block_array([[balance, error], [-balance, error], [inequalities, None]]),
             b_ub=np.r_[start[:n_states], -start[:n_states], np.zeros(inequalities.shape[0])],

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from occufrl import _inputs
 from occufrl._inputs import Floats, Integers, frozen
+from occufrl._late import cp
 from occufrl.errors import InputError
 from occufrl.models.layout import Layout
 from occufrl.numerics.roots import increasing_root
@@ -216,8 +217,6 @@ class WeightedSum(Regularizer):
         return self.cone_form(q, power_cones=True)
 
     def cone_form(self, q: Any, *, power_cones: bool) -> Any:
-        import cvxpy as cp
-
         terms = []
         for weight, part in self._parts:
             term = part.cone_form(q, power_cones=power_cones)

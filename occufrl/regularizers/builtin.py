@@ -10,8 +10,9 @@ import numpy as np
 
 from occufrl import _inputs
 from occufrl._inputs import Floats
+from occufrl._late import cp
 from occufrl.errors import InputError
-from occufrl.regularizers.base import Powers, Regularizer
+from occufrl.regularizers.base import Powers, Regularizer, WeightedSum
 
 
 class _Power(Regularizer):
@@ -68,8 +69,6 @@ class Shannon(_Power, closed_form=True):
         return values
 
     def to_cvxpy(self, q: Any) -> Any:
-        import cvxpy as cp
-
         return -cp.entr(q)
 
 
@@ -93,8 +92,6 @@ class Tsallis(_Power, closed_form=True):
         return Tsallis.cone_form(self, q, power_cones=True)
 
     def cone_form(self, q: Any, *, power_cones: bool) -> Any:
-        import cvxpy as cp
-
         # Second-order cones round α to a fraction, and need a few cones for each of its bits.
         simple = float(Fraction(self.alpha).limit_denominator(16)) == self.alpha
         # An older cvxpy has only that form, and no such option.
@@ -113,8 +110,6 @@ class LogBarrier(_Power, closed_form=True):
         return -np.log(q)
 
     def to_cvxpy(self, q: Any) -> Any:
-        import cvxpy as cp
-
         return -cp.log(q)
 
 
@@ -128,9 +123,28 @@ class Euclidean(_Power, closed_form=True):
         return np.square(q) / 2
 
     def to_cvxpy(self, q: Any) -> Any:
-        import cvxpy as cp
-
         return cp.square(q) / 2
+
+
+@dataclass(frozen=True)
+class _PowerLaw(_Power, closed_form=True):
+    """qφ″(q) = q^exponent."""
+
+    exponent: float
+
+    @property
+    def _law(self) -> tuple[float, float]:  # type: ignore[override]
+        return self.exponent, 1.0
+
+    def value(self, q: Floats) -> Floats:
+        if self.exponent == 0:
+            return SHANNON.value(q)
+        return -np.log(q) if self.exponent == -1 else q * self.derivative(q) / (self.exponent + 1)
+
+
+def sum_of_powers(exponents: Floats, coefficients: Floats) -> Regularizer:
+    """The regularizer that has these `Powers`."""
+    return WeightedSum(tuple(zip(coefficients, map(_PowerLaw, exponents), strict=True)))
 
 
 SHANNON = Shannon()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
+from occufrl._late import cp
 from occufrl.errors import InputError
 from occufrl.models.layout import Layout
 from occufrl.passes.forms import summing_matrix
@@ -236,8 +237,6 @@ class Coupled(Regularizer):
 
     def cone_form(self, q: Any, *, power_cones: bool) -> Any:
         """The whole of ψ, as a scalar."""
-        import cvxpy as cp
-
         summing = summing_matrix(self.state, len(self.starts))
         mass = summing @ q
         parts = ((self.on_entries, q), (self.on_states, mass))

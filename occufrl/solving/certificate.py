@@ -7,6 +7,7 @@ import numpy as np
 
 from occufrl import passes
 from occufrl._inputs import Floats
+from occufrl._late import cp
 from occufrl.passes.forms import ROUNDING_FLOOR
 from occufrl.polytopes.geometry.base import Geometry
 from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point, vector
@@ -84,8 +85,6 @@ def _certify_with_budgets(problem: Problem, answer: Answer) -> Certificate:
 
 def _own_violation(problem: Problem, point: Point) -> float:
     """The violation of the user's cvxpy constraints, with their own variables at their best."""
-    import cvxpy as cp
-
     q = cp.Variable(problem.polytope.layout.shape)
     q.value = problem.polytope.table(point.occupancy)
     constraints = problem._own_constraints(q)

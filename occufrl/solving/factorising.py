@@ -83,9 +83,8 @@ class Factorised:
 
         if (np.diff(self._net.layers).astype(float) ** 2).sum() > _MOST_BLOCK_ENTRIES:
             return None
-        terms = self._terms
-        fields = terms.inverse_curvature, terms.coupling, terms.shares, self._weights
-        factors = tridiagonal.factorise_step(tuple(self._net), *fields, self._stiffness)
+        terms = self._terms.inverse_curvature, self._terms.coupling, self._terms.shares
+        factors = tridiagonal.factorise_step(self._net[:], terms, self._weights, self._stiffness)
         return partial(tridiagonal.solve_step, factors)
 
     def _by_sparse_rows(self) -> Solve:

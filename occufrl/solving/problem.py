@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from occufrl._inputs import Floats
+from occufrl._late import cp
 from occufrl.passes.forms import ROUNDING_FLOOR, Network
 from occufrl.polytopes import Polytope
 from occufrl.polytopes.budgets import Budgets
@@ -101,8 +102,6 @@ class Problem(NamedTuple):
         The constraints are the system's equalities, its inequalities if it has any, the budgets
         if there are any, and then the rest.
         """
-        import cvxpy as cp
-
         variable, objective, constraints, signs = self.geometry.cone_form(
             self.cost, self.regularizer, power_cones=power_cones
         )

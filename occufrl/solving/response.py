@@ -72,7 +72,7 @@ class Response:
             from occufrl.solving.kernels.response import respond
 
             limit = min(self.network.n_states + 2, _MOST_SWEEPS)
-            *change, met = respond(tuple(self.network), self.terms[:], cost, accuracy, limit)
+            change, met = respond(tuple(self.network), self.terms[:], cost, accuracy, limit)
             if met:
                 return Change._make(change)
             self._direct = Factorised(self.network, self.terms)

@@ -8,6 +8,7 @@ import numpy as np
 
 from occufrl._files import spreadsheet_text
 from occufrl._inputs import Booleans, Floats, Integers
+from occufrl._late import pd
 from occufrl.environments import Environment
 from occufrl.environments.endings import is_sink
 from occufrl.environments.labels import Finder, distinct_cells, plain
@@ -36,8 +37,6 @@ def policy_table(source: Any, mdp: MDP | Environment | None = None) -> Any:
     comes first. Probabilities below 1e-9 are left out, and so are the states at which nothing is
     decided: goals, the state after termination, and unreachable states where play is uniform.
     """
-    import pandas as pd
-
     if isinstance(source, tuple) and len(source) == 2 and mdp is None:
         source, mdp = source
     layout, policy, decided = _decisions(source, mdp)
@@ -60,8 +59,6 @@ def policy_table(source: Any, mdp: MDP | Environment | None = None) -> Any:
 
 def _column(labels: Sequence[Hashable], positions: Integers) -> Any:
     """The labels as they are: pandas would turn 1 beside 0.5 into 1.0, and None into NaN."""
-    import pandas as pd
-
     picked = [plain(labels[k]) for k in positions.tolist()]
     return pd.Series(picked, dtype=None if len(set(map(type, picked))) == 1 else object)
 

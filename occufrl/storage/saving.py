@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from occufrl._files import checked_suffix, replacing, spreadsheet_text
+from occufrl._late import pd
 from occufrl.environments import Environment, RewardMap
 from occufrl.environments.labels import plain
 from occufrl.environments.model_file import write_model
@@ -52,8 +53,6 @@ def save(value: Any, path: str | os.PathLike[str]) -> None:
 
 def step_table(step: Step) -> Any:
     """A DataFrame of the policy and the occupancy, with a row for each available pair."""
-    import pandas as pd
-
     if not isinstance(step, Step):
         raise InputError(f"step must be a Step, as solve returns, not {type(step).__name__}")
     return pd.DataFrame(_step_columns(step))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import bdtrc
 
 from occufrl import _inputs
 from occufrl._inputs import Seed
@@ -38,8 +39,6 @@ class Coverage:
     @property
     def p_value(self) -> float:
         """The chance of at least this many misses, if each has probability δ."""
-        from scipy.special import bdtrc
-
         return float(bdtrc(self.trials - self.occupancy_inside - 1, self.trials, self.delta))
 
     @property

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import bdtr, bdtrc
 
 from occufrl import _html, _inputs
 from occufrl._inputs import Booleans, Floats, Seed
@@ -178,8 +179,6 @@ def compare_visits(
     false_alarm: float = 0.001,
 ) -> Validation:
     """Test visit counts against an occupancy, or against the range from `occupancy` to `upper`."""
-    from scipy.special import bdtr, bdtrc
-
     episodes = _inputs.count("episodes", episodes)
     counts = layout.as_table(visits, "visits")
     wrong = (counts < 0) | (counts > episodes) | (counts != counts.round())

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import bdtr, bdtrc
 
 from occufrl.environments.environment import Environment
 
@@ -28,8 +29,6 @@ class RewardTest(NamedTuple):
 
 def compare_rewards(env: Environment, paid: Mapping[tuple[int, int, float], int]) -> RewardTest:
     """`paid` counts how often each (state, action, reward) occurred."""
-    from scipy.special import bdtr, bdtrc
-
     by_pair: defaultdict[tuple[int, int], Counter[float]] = defaultdict(Counter)
     for (state, action, reward), count in paid.items():
         by_pair[state, action][reward] += count

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from occufrl import _inputs
 from occufrl._inputs import Booleans, Floats, Integers, Seed
@@ -63,8 +64,6 @@ def episodes_of(mdp: MDP, policy: Floats, count: int) -> Episodes:
     exposure = np.full(mdp.n_states, float(count))
     if not layout.average:
         return Episodes(count, layout.initial, layout.at_goal, exposure)
-    from scipy.sparse.csgraph import connected_components
-
     mass, cycles = mdp.occupancy(policy).sum(axis=1), np.zeros(mdp.n_states)
     mass /= mass.sum()
     classes = connected_components(sparse.csr_array(chain(mdp, policy) > 0), connection="strong")[1]

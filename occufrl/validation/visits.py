@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import xlog1py
 
 from occufrl._inputs import Floats
 from occufrl.models.layered import MDP
@@ -55,8 +56,6 @@ def visit_p_values(counts: Floats, least: Floats, most: Floats, returns: Floats)
     If a visit is followed by at most b = `returns` more on average, ln E (1 + s)^count is at most
     mean·s/(1 − b·s) for s > 0, and mean·s·(1 + s)^b for s < 0. Any s gives a valid bound.
     """
-    from scipy.special import xlog1py
-
     means = counts.clip(least, most)
     with np.errstate(all="ignore"):
         root = np.sqrt(means * (means + 4 * counts * returns * (1 + returns)))

@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from occufrl.numerics.roots import increasing_root
+from occufrl.passes.forms import log_paths
 from occufrl.polytopes import Polytope
 from occufrl.regularizers import SHANNON, Regularizer, Shannon, as_regularizer
-from occufrl.solving import Answer, Floats, Integers, Problem, Solver, Step, solve
+from occufrl.regularizers.levels import fill_states
+from occufrl.solving import Answer, Floats, Integers, Network, Problem, Solver, Step, solve
 
 __all__ = ["project"]
 
@@ -62,10 +64,10 @@ class Bregman(Solver):
         def sweep(guess: Floats) -> tuple[Floats, Answer]:
             with np.errstate(all="ignore"):
                 answer = _backward(problem, guess if in_logs else np.log(guess.clip(1e-30)))
-                log_mass = _forward(problem, answer.log_policy, answer.log_transitions)
+                log_mass = _forward(net, answer.log_policy, answer.log_transitions)
             return (log_mass if in_logs else np.exp(log_mass)) - guess, answer
 
-        start = _forward(problem, -np.log(np.diff(net.first_pair))[net.owner], None)
+        start = _forward(net, -np.log(np.diff(net.first_pair))[net.owner], None)
         target = min(problem.tol or 1e-9, 1e-9)
         for mismatch, answer in _anderson(sweep, start if in_logs else np.exp(start), net.layers):
             if mismatch <= max(target, 1e-14 * problem.scale):
@@ -92,56 +94,19 @@ def _backward(problem: Problem, log_mass: Floats) -> Answer:
         else:
             expected = net.out_probability[moves] * onward
             action_values = problem.cost[pairs] + np.add.reduceat(expected, starts)
-        values[first:last], log_policy[pairs] = _project_states(
+        values[first:last], log_policy[pairs], _ = fill_states(
             problem.regularizer.take(pairs),
             action_values,
             net.owner[pairs] - first,
-            log_mass[first:last],
+            log_mass[first:last].clip(max=0),  # a guess may exceed 1, where φ need not be defined
         )
     return Answer(log_policy, values, log_transitions=log_rows)
 
 
-def _project_states(
-    regularizer: Regularizer, action_values: Floats, state: Integers, log_mass: Floats
-) -> tuple[Floats, Floats]:
-    """v(x) with Σ_a (φ′)⁻¹(v(x) − Q(x,a)) = mass(x), and ln π of that row."""
-    starts = np.flatnonzero(np.diff(state, prepend=-1))
-    least = np.minimum.reduceat(action_values, starts)
-    excess = action_values - least[state]
-    # A guess may exceed 1, where φ need not be defined.
-    log_mass = log_mass.clip(max=0)
-
-    def row(level: Floats) -> tuple[Floats, Floats]:
-        log_q = regularizer.log_inverse(level[state] - excess)
-        return log_q, np.logaddexp.reduceat(log_q, starts)
-
-    def residual(level: Floats) -> tuple[Floats, Floats]:
-        log_q, log_total = row(level)
-        rates = np.exp(log_q - log_total[state]) / regularizer.curvature(log_q)
-        return log_total - log_mass, np.add.reduceat(np.nan_to_num(rates), starts)
-
-    def level_at(log_q: Floats) -> Floats:
-        return np.minimum.reduceat(excess + regularizer.slope(log_q[state]), starts)
-
-    # No action has more than the whole mass, and one has at least an equal share.
-    equal_share = log_mass - np.log(np.bincount(state))
-    level = increasing_root(residual, level_at(equal_share), level_at(log_mass))
-    log_q, log_total = row(level)
-    return least + level, log_q - log_total[state]
-
-
-def _forward(problem: Problem, log_policy: Floats, log_rows: Floats | None) -> Floats:
+def _forward(net: Network, log_policy: Floats, log_rows: Floats | None) -> Floats:
     """ln m, where m(x′) = Σ m(x) π(a|x) P(x′|x,a)."""
-    net = problem.network
     log_rows = np.log(net.out_probability) if log_rows is None else log_rows
-    log_mass = np.full(net.n_states, -np.inf)
-    log_mass[: len(net.initial)] = np.log(net.initial)
-    sources = net.sources()
-    for first, last in pairwise(net.out_start[net.first_pair[net.layers[:-1]]]):
-        pairs = sources[first:last]
-        log_flow = log_mass[net.owner[pairs]] + log_policy[pairs] + log_rows[first:last]
-        np.logaddexp.at(log_mass, net.out_state[first:last], log_flow)
-    return log_mass
+    return log_paths(net, log_policy[net.sources()] + log_rows, np.logaddexp)
 
 
 def _anderson(

@@ -30,11 +30,12 @@ def _back_up(
 ) -> tuple[Floats, Floats, Floats]:
     """ln π = (V − Q)/w, V = −w ln Σ_a e^(−Q/w) and the rows p, with Q = cost + min_p ⟨p, V⟩."""
     net, n_states = Network(*arrays), temperature.size
-    values, log_sums, choice = np.empty(n_states), np.empty(n_states), empty_choice(net, sets)
+    values, log_sums = np.empty(n_states), np.empty(n_states)
+    choice = empty_choice(net, sets, values[:0], 1.0)
     action_values, log_policy = np.empty(cost.size), np.empty(cost.size)
     for h in range(net.layers.size - 2, -1, -1):
         first, last = net.layers[h], net.layers[h + 1]
-        expect_best(net, sets, h, values, values[:0], 1.0, choice, action_values)
+        expect_best(net, sets, h, values, choice, action_values)
         for x in range(first, last):
             pairs, values[x] = range(net.first_pair[x], net.first_pair[x + 1]), math.inf
             for i in pairs:

@@ -6,15 +6,13 @@ The user's code is called a few times a round, on whole vectors, and never from 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from occufrl.errors import InputError, SolverError
 from occufrl.regularizers import Regularizer
-from occufrl.regularizers.base import WeightedSum
-from occufrl.regularizers.builtin import SHANNON, _Power
+from occufrl.regularizers.builtin import sum_of_powers
 from occufrl.solving import Answer, Floats, Problem
 from occufrl_solvers.methods import Method, in_turn
 from occufrl_solvers.newton_krylov.iteration import MOST_ROUNDING
@@ -25,22 +23,6 @@ _MAX_ROUNDS = 30
 _FINEST = 1e-14  # the tolerance of further rounds, once an answer has been refused
 _PROBE = 1e-3  # the step in ln q that measures the local exponent
 _STEEPEST = -3.0
-
-
-@dataclass(frozen=True)
-class _PowerLaw(_Power, closed_form=True):
-    """qφ″(q) = q^exponent."""
-
-    exponent: float
-
-    @property
-    def _law(self) -> tuple[float, float]:  # type: ignore[override]
-        return self.exponent, 1.0
-
-    def value(self, q: Floats) -> Floats:
-        if self.exponent == 0:
-            return SHANNON.value(q)
-        return -np.log(q) if self.exponent == -1 else q * self.derivative(q) / (self.exponent + 1)
 
 
 def solve_by_surrogates(problem: Problem, solve: Method) -> Iterator[Answer]:
@@ -96,7 +78,7 @@ def _fit(regularizer: Regularizer, log_q: Floats) -> Regularizer | None:
     coefficients = shares * curvature * np.exp(-exponents[:, None] * log_q)
     if len(exponents) == 1 and np.ptp(coefficients) <= 1e-12 * coefficients[0, 0]:
         coefficients = coefficients[:, :1].copy()
-    return WeightedSum(tuple(zip(coefficients, map(_PowerLaw, exponents), strict=True)))
+    return sum_of_powers(exponents, coefficients)
 
 
 @np.errstate(all="ignore")

@@ -15,6 +15,7 @@ import occufrl
 from occufrl.jit import announcing, clock
 from occufrl.jit.cache_files import stamped, write_stamped
 from occufrl.jit.compiling import is_compiled, kernel, leaf
+from occufrl.polytopes.geometry import known
 from occufrl.polytopes.kernels.stationarity import certify_powers
 
 CALLEE = "from occufrl.jit.compiling import leaf\n@leaf\ndef step(x): return x + {}\n"
@@ -109,7 +110,9 @@ def test_only_a_person_sees_the_progress_and_it_is_wiped(uncached, terminal, mon
     assert ("now total" in shown, shown.endswith(" \r"), bool(shown)) == (terminal,) * 3
 
 
-def test_a_helper_compiles_the_very_form_that_the_certificate_uses():
+def test_a_helper_compiles_the_very_form_that_the_certificate_uses(monkeypatch):
+    examples = []
+    monkeypatch.setattr(known, "compile_elsewhere", lambda _, example: examples.append(example))
     polytope = occufrl.OccupancyPolytope(occufrl.load("riverswim", horizon=3).mdp)
     occufrl.solve(polytope, polytope.layout.uniform_policy, eta=1)
-    assert tuple(map(numba.typeof, polytope._geometry()._example())) in certify_powers.signatures
+    assert tuple(map(numba.typeof, examples[0])) in certify_powers.signatures

@@ -37,7 +37,7 @@ def test_blocks_choose_the_rows_of_single_pairs(ball, successors, scale):
         first, last = map(int, net.out_start[pair : pair + 2])
         onward = cost[first:last] + root.values[net.out_state[first:last]]
         row, log_row = np.empty((2, last - first))
-        entropic_row(sets, pair, first, onward, np.empty(len(row), np.int8), row, log_row)
+        entropic_row(sets, pair, first, onward, (np.empty(len(row), np.int8), row, log_row))
         np.testing.assert_allclose(root.log_rows[first:last], log_row, rtol=1e-12, atol=1e-9)
 
     def measured(log_rows):

@@ -7,7 +7,7 @@ import numpy as np
 
 from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
-from occufrl.jit.vectors import copy, fill
+from occufrl.jit.vectors import add_multiple, copy, fill
 from occufrl.learners.batch import PREDICTED, EpisodeBatch, Rule
 from occufrl.learners.kernels.calling import call_step
 from occufrl.learners.kernels.tuning import control_variate, predict, shortfall, soft_shortfall
@@ -33,9 +33,16 @@ class LearnerStates(NamedTuple):
     worst: Floats  # the largest of each figure
 
 
-class _Scratch(NamedTuple):
-    """What the parts of an episode hand on. It serves each run in turn."""
+class _Runs(NamedTuple):
+    """What the parts of an episode share. From `place` on, it serves each run in turn."""
 
+    net: Network
+    powers: tuple[Floats, Floats]
+    kept: LearnerStates
+    new: LearnerStates  # which a run takes over only once its step has been accepted
+    sound: Booleans  # whether a run's episode has left all finite
+    costs: Floats  # these two pose the next step, with a column for each lane
+    scales: Floats
     place: Integers  # each entry of a flat table as a pair of the network, or −1
     source: Integers  # the pair of each coordinate of z
     seen: Integers  # the episode's places in a flat table
@@ -65,48 +72,46 @@ def play_and_learn(
     network, the sets of rows with their leaders, and each pair's visits until a rebuild.
     """
     net, kept, uncertain = Network(*arrays), LearnerStates(*learners), uncertainty is not None
-    count, size = kept.total.shape
-    # A run takes these over only once its step has been accepted.
-    new = LearnerStates(
-        np.empty(kept.total.shape), np.empty(kept.total.shape), np.empty(kept.memory.shape),
-        np.empty(count), np.empty(kept.shift.shape),
-        kept.policy, kept.rounds, kept.played, kept.worst,
-    )  # fmt: skip
-    work, estimates = _scratch(net, size, uncertain), new.estimate.reshape(kept.policy.shape)
-    width, sound = Solutions(*start).policy.shape[1], np.empty(count, np.bool_)
-    costs, scales = np.empty((work.source.size, width)), np.empty((1, width))
+    runs = _begin(net, powers, kept, uncertain, Solutions(*start).policy.shape[1])
+    count, sound, costs, scales = kept.tally.size, runs.sound, runs.costs, runs.scales
+    estimates = runs.new.estimate.reshape(kept.policy.shape)
     before, after, solved = start, start, 0
     for t in range(batches[0].expected.size):
         played = Solutions(*after)
         for k in range(count):
             batch, rule = batches[k], rules[k]
-            _play(net, simulator, played, batch, t, kept.policy[k], work.seen, k)
+            _play(runs, k, batch, t, played, simulator)
             if uncertainty is None:
-                _weights_known(net, played, batch, t, k, rule.range > 0, work)
-            elif not _weights_unknown(arrays, uncertainty, kept.policy[k], batch, t, work):
+                _weights_known(runs, k, batch, t, played, rule.range > 0)
+            elif not _weights_unknown(runs, k, batch, t, uncertainty):
                 return solved, before, after
-            sound[k] = _estimate(rule, powers, uncertain, batch, t, kept, new, estimates, k, work)
+            sound[k] = _estimate(runs, k, batch, t, rule, uncertain, estimates)
             if uncertainty is not None and rule.range > 0 and not rule.second_solve:
-                _tally_softly(arrays, rule, played, kept, new, work.table)
+                _tally_softly(runs, rule, played)
         before, solved = after, solved + 1
         if rules[0].second_solve:  # for the step that knew the estimate
-            _pose(net, rules, False, played, new, sound, work, costs, scales)
+            _pose(runs, rules, False, played)
             informed = Solutions(*call_step(step, constants, costs, played.log_mass, scales))
             for k in range(count):
-                _tally(net, rules[k], powers, costs, played, informed, new, k, work)
+                _tally(runs, k, rules[k], played, informed)
                 sound[k] &= informed.figures[ACCEPTED, k] > 0
-        _pose(net, rules, rules[0].range > 0, played, new, sound, work, costs, scales)
+        _pose(runs, rules, rules[0].range > 0, played)
         after = call_step(step, constants, costs, played.log_mass, scales)
-        if _take_over(Solutions(*after).figures, new, kept) < count:
+        if _take_over(Solutions(*after).figures, runs.new, kept) < count:
             break
     return solved, before, after
 
 
 @kernel
-def _scratch(net: Network, size: int, on_triples: bool) -> _Scratch:
-    place, horizon = np.empty(size, np.int64), net.layers.size - 1
+def _begin(net: Network, powers: Flat, kept: LearnerStates, on_triples: bool, width: int) -> _Runs:
+    (count, size), horizon = kept.total.shape, net.layers.size - 1
+    new = LearnerStates(
+        np.empty(kept.total.shape), np.empty(kept.total.shape), np.empty(kept.memory.shape),
+        np.empty(count), np.empty(kept.shift.shape),
+        kept.policy, kept.rounds, kept.played, kept.worst,
+    )  # fmt: skip
+    place, flow = np.empty(size, np.int64), np.empty(size)
     source, z = np.empty(net.pairs.size + on_triples * net.out_state.size, np.uint32), 0
-    flow = np.empty(size)
     for j in range(size):
         place[j], flow[j] = -1, 0.0
     for i in range(net.pairs.size):
@@ -114,8 +119,10 @@ def _scratch(net: Network, size: int, on_triples: bool) -> _Scratch:
         moves: Any = np.int64(net.out_start[i + 1] - net.out_start[i])
         for _ in range(max(1, on_triples * moves)):
             source[z], z = i, z + 1
+    by_run = kept, new, np.empty(count, np.bool_), np.empty((z, width)), np.empty((1, width))
     by_step = np.empty(horizon, np.int64), np.empty(horizon), np.empty(horizon)
-    return _Scratch(place, source[:z], *by_step, flow, np.empty(size), np.empty((3, z)))
+    spare = np.empty(size), np.empty((3, z))
+    return _Runs(net, powers, *by_run, place, source[:z], *by_step, flow, *spare)
 
 
 @leaf
@@ -124,56 +131,40 @@ def _rate(rule: Rule, tally: float) -> float:
 
 
 @leaf
-def _play(
-    net: Network,
-    simulator: Flat,
-    played: Solutions,
-    batch: EpisodeBatch,
-    t: int,
-    policy: Floats,
-    seen: Integers,
-    k: int,
-) -> None:
-    """Episode t of run k. It leaves its policy in `policy`, and its flat places in `seen`."""
-    for i in range(net.pairs.size):
-        policy.flat[np.uint64(net.pairs[i])] = played.policy[i, k]
+def _play(runs: _Runs, k: int, batch: EpisodeBatch, t: int, played: Solutions, model: Flat) -> None:
+    """Episode t of run k. It leaves its policy in `kept`, and its flat places in `seen`."""
+    pairs, policy = runs.net.pairs, runs.kept.policy[k]
+    for i in range(pairs.size):
+        policy.flat[np.uint64(pairs[i])] = played.policy[i, k]
     states, actions = batch.states[t], batch.actions[t]
-    play(simulator, policy, batch.tables[t], batch.uniforms[t], states, actions, batch.losses[t])
-    for h in range(seen.size):
-        seen[h] = states[h] * policy.shape[1] + actions[h]
-    for x in range(policy.shape[0] if batch.slots[t] >= 0 else 0):
-        copy(policy[x], batch.policies[batch.slots[t], x])
+    play(model, policy, batch.tables[t], batch.uniforms[t], (states, actions, batch.losses[t]))
+    for h in range(states.size):
+        runs.seen[h] = states[h] * policy.shape[1] + actions[h]
+    if batch.slots[t] >= 0:
+        _copy_rows(policy, batch.policies[batch.slots[t]])
 
 
 @leaf
 def _weights_known(
-    net: Network,
-    played: Solutions,
-    batch: EpisodeBatch,
-    t: int,
-    k: int,
-    tuned: bool,
-    work: _Scratch,
+    runs: _Runs, k: int, batch: EpisodeBatch, t: int, played: Solutions, tuned: bool
 ) -> None:
     """The expected loss, q at the pairs seen and, for a rule that is `tuned`, q as a flat table."""
-    q, place, seen = played.occupancy[:, k], work.place, work.seen
+    net, q, place, seen = runs.net, played.occupancy[:, k], runs.place, runs.seen
     batch.expected[t] = expected_loss(net.pairs, q, batch.tables[t])
     for h in range(seen.size):
-        work.visits[h] = q[place[seen[h]]] if place[seen[h]] >= 0 else 0.0
+        runs.visits[h] = q[place[seen[h]]] if place[seen[h]] >= 0 else 0.0
     for i in range(q.size if tuned else 0):
-        work.flow[np.uint64(net.pairs[i])] = q[i]
+        runs.flow[np.uint64(net.pairs[i])] = q[i]
 
 
 @kernel
-def _weights_unknown(
-    arrays: Flat, uncertainty: Flat, policy: Floats, batch: EpisodeBatch, t: int, work: _Scratch
-) -> bool:
+def _weights_unknown(runs: _Runs, k: int, batch: EpisodeBatch, t: int, uncertainty: Flat) -> bool:
     """As `_weights_known`, with q under the network's kernel and q̄ at the pairs seen.
 
     False if the episode leaves the network, or rebuilds the set.
     """
-    net, (true_arrays, sets, leaders, until_rebuild) = Network(*arrays), uncertainty
-    place, seen, targets = work.place, work.seen, np.empty(work.seen.size, np.int64)
+    (true_arrays, sets, leaders, until_rebuild), policy = uncertainty, runs.kept.policy[k]
+    net, place, seen, targets = runs.net, runs.place, runs.seen, np.empty(runs.seen.size, np.int64)
     for h in range(seen.size):
         if place[seen[h]] < 0:
             return False
@@ -191,115 +182,78 @@ def _weights_unknown(
     chosen = on_pairs(net.pairs, policy)
     plausible = occupancy(net, chosen)
     for i in range(net.pairs.size):
-        work.flow[net.pairs[i]] = plausible[i]
-    reach = extreme_reach(arrays, sets, leaders, chosen, targets, -1.0)
+        runs.flow[net.pairs[i]] = plausible[i]
+    reach = extreme_reach(net[:], sets, leaders, chosen, targets, -1.0)
     for h in range(seen.size):
-        work.visits[h] = reach[h] * chosen[place[seen[h]]]
+        runs.visits[h] = reach[h] * chosen[place[seen[h]]]
     return True
 
 
 @leaf
 def _estimate(
-    rule: Rule,
-    powers: tuple[Floats, Floats],
-    uncertain: bool,
-    batch: EpisodeBatch,
-    t: int,
-    kept: LearnerStates,
-    new: LearnerStates,
-    estimates: Floats,
-    k: int,
-    work: _Scratch,
+    runs: _Runs, k: int, batch: EpisodeBatch, t: int, rule: Rule, uncertain: bool, estimates: Floats
 ) -> bool:
     """Run k's estimate from episode t, its new total and memory, and whether all are finite."""
-    losses, memory = batch.losses[t], new.memory[k]
+    kept, new, losses, memory = runs.kept, runs.new, batch.losses[t], runs.new.memory[k]
     if rule.range > 0:
-        fill(work.rates, _rate(rule, kept.tally[k]))
+        fill(runs.rates, _rate(rule, kept.tally[k]))
         _copy_rows(kept.memory[k], memory)
         overflow = control_variate(
-            memory, work.flow, work.seen, losses, work.visits, work.rates, *powers, rule.cap,
+            memory, runs.flow, runs.seen, losses, runs.visits, runs.rates, runs.powers, rule.cap,
             rule.gamma, rule.anytime, kept.rounds[k] + t + 1, uncertain, new.estimate[k],
         )  # fmt: skip
-        predict(memory, work.seen, losses, rule.pooled_layers)
+        predict(memory, runs.seen, losses, rule.pooled_layers)
     else:
         walk = batch.states[t], batch.actions[t], losses
-        overflow = weigh_by_importance(*walk, work.visits, rule.gamma, rule.baseline, estimates[k])
-    _add(kept.total[k], new.estimate[k], new.total[k])
+        overflow = weigh_by_importance(walk, runs.visits, rule.gamma, rule.baseline, estimates[k])
+    copy(kept.total[k], new.total[k])
+    add_multiple(new.total[k], 1.0, new.estimate[k])
     new.tally[k] = kept.tally[k]
     return overflow < 0
 
 
 @leaf
-def _tally(
-    net: Network,
-    rule: Rule,
-    powers: tuple[Floats, Floats],
-    costs: Floats,
-    played: Solutions,
-    informed: Solutions,
-    new: LearnerStates,
-    k: int,
-    work: _Scratch,
-) -> None:
+def _tally(runs: _Runs, k: int, rule: Rule, played: Solutions, informed: Solutions) -> None:
     """Add run k's δ, as `SelfTunedRate.stability` finds it with a second solve."""
-    cost, log_played, log_informed = work.logs[0], work.logs[1], work.logs[2]
+    cost, log_played, log_informed = runs.logs[0], runs.logs[1], runs.logs[2]
     for z in range(cost.size):
-        cost[z] = costs[z, k]
-    _log_coordinates(net, work.source, played, k, log_played)
-    _log_coordinates(net, work.source, informed, k, log_informed)
-    new.tally[k] += shortfall(cost, *powers, log_played, log_informed) / _rate(rule, new.tally[k])
+        cost[z] = runs.costs[z, k]
+    _log_coordinates(runs, played, k, log_played)
+    _log_coordinates(runs, informed, k, log_informed)
+    eta = _rate(rule, runs.new.tally[k])
+    runs.new.tally[k] += shortfall(cost, *runs.powers, log_played, log_informed) / eta
 
 
 @kernel
-def _tally_softly(
-    arrays: Flat,
-    rule: Rule,
-    played: Solutions,
-    kept: LearnerStates,
-    new: LearnerStates,
-    surprise: Floats,
-) -> None:
+def _tally_softly(runs: _Runs, rule: Rule, played: Solutions) -> None:
     """The same without a second solve, for the only run."""
+    kept, new, surprise = runs.kept, runs.new, runs.table
     for j in range(surprise.size):
         surprise[j] = new.estimate[0, j] - kept.memory[0, PREDICTED, j]
     point = played.log_policy.ravel(), played.occupancy.ravel(), played.log_transitions.ravel()
     eta = _rate(rule, new.tally[0])
-    new.tally[0] += soft_shortfall(arrays, *point, surprise, eta) / eta
+    new.tally[0] += soft_shortfall(runs.net[:], *point, surprise, eta) / eta
 
 
 @kernel
-def _pose(
-    net: Network,
-    rules: tuple[Rule, ...],
-    hinted: bool,
-    played: Solutions,
-    new: LearnerStates,
-    sound: Booleans,
-    work: _Scratch,
-    costs: Floats,
-    scales: Floats,
-) -> None:
+def _pose(runs: _Runs, rules: tuple[Rule, ...], hinted: bool, played: Solutions) -> None:
     """Each run's cost and scale, as `pose` gives them. Spare lanes repeat the last run."""
+    net, new, sound, scales = runs.net, runs.new, runs.sound, runs.scales
     for k in range(sound.size):
-        rule, log_previous = rules[k], work.logs[0]
+        rule, log_previous = rules[k], runs.logs[0]
         losses, eta = new.estimate[k] if rule.mirror else new.total[k], _rate(rule, new.tally[k])
         if hinted:
-            _add(losses, new.memory[k, PREDICTED], work.table)
-            losses = work.table
+            copy(losses, runs.table)
+            add_multiple(runs.table, 1.0, new.memory[k, PREDICTED])
+            losses = runs.table
         cost, shift, scale = shifted_cost(net.layers, net.first_pair, net.pairs, losses, eta)
         copy(shift, new.shift[k])
         if rule.mirror:
-            _log_coordinates(net, work.source, played, k, log_previous)
+            _log_coordinates(runs, played, k, log_previous)
         for lane in range(k, k + 1 if k + 1 < sound.size else scales.shape[1]):
-            depth = _place_cost(cost, work.source, rule.mirror, log_previous, costs, lane)
+            depth = _place_cost(cost, runs.source, rule.mirror, log_previous, runs.costs, lane)
             usable = sound[k] and scale + depth < math.inf
             scales[0, lane] = max(scale, depth) if usable else math.nan
-
-
-@leaf
-def _add(left: Floats, right: Floats, out: Floats) -> None:
-    for j in range(out.size):
-        out[j] = left[j] + right[j]
 
 
 @leaf
@@ -309,9 +263,10 @@ def _copy_rows(source: Floats, target: Floats) -> None:
 
 
 @leaf
-def _log_coordinates(net: Network, source: Integers, found: Solutions, k: int, out: Floats) -> None:
-    for z in range(source.size):
-        out[z] = found.log_mass[net.owner[source[z]], k] + found.log_policy[source[z], k]
+def _log_coordinates(runs: _Runs, found: Solutions, k: int, out: Floats) -> None:
+    for z in range(out.size):
+        i = runs.source[z]
+        out[z] = found.log_mass[runs.net.owner[i], k] + found.log_policy[i, k]
     for z in range(found.log_transitions.shape[0]):
         out[z] += found.log_transitions[z, k]
 

@@ -7,6 +7,8 @@ from occufrl.jit.compiling import kernel, leaf
 
 # Both Newton iterations are monotone, and end long before this.
 _MAX_STEPS = 200
+#: (power, c) of φ″(p) = c·p^(power − 1), with power ≤ 0 or power = 1.
+Law = tuple[float, float]
 
 
 @leaf
@@ -56,16 +58,15 @@ def _projected_weights(row: Floats) -> None:
         row[a] = max(0.0, level - row[a])
 
 
-@leaf
-def _step(
-    offset: Floats,
-    total: Floats,
-    rate: float,
-    power: float,
-    coefficient: float,
-    floor: float,
-    policy: Floats,
+@kernel
+def simplex_step(
+    offset: Floats, total: Floats, rate: float, law: Law, floor: float, policy: Floats
 ) -> bool:
+    """π(·|x) = argmin_p ⟨p, offset + rate·total⟩ + Σ φ(p), or False if that cost overflows.
+
+    It writes (1 − A·floor)·π + floor into `policy`. An infinite offset marks an unavailable action.
+    """
+    power, coefficient = law
     for x in range(policy.shape[0]):
         row, least, choices = policy[x], math.inf, 0
         for a in range(row.size):
@@ -93,18 +94,6 @@ def _step(
 
 
 @kernel
-def simplex_step(
-    offset: Floats, total: Floats, rate: float, power: float, coefficient: float, policy: Floats
-) -> bool:
-    """policy(·|x) = argmin_p ⟨p, offset + rate·total⟩ + Σ φ(p), or False if that cost overflows.
-
-    φ″(p) = coefficient·p^(power − 1), with power ≤ 0 or power = 1. An infinite offset marks an
-    unavailable action.
-    """
-    return _step(offset, total, rate, power, coefficient, 0.0, policy)
-
-
-@kernel
 def bandit_round(
     state: int,
     action: int,
@@ -124,7 +113,7 @@ def bandit_round(
     """Add ℓ̂ = (ℓ − B)·1{visited}/(q + γ) + B to the total, and take `simplex_step`.
 
     `standing` and `following` hold the total and the policy, before and after. B is the baseline
-    where q ≥ threshold, and 0 elsewhere. The new policy is (1 − A·floor)·π + floor.
+    where q ≥ threshold, and 0 elsewhere.
     """
     for x in range(offset.shape[0]):
         for a in range(offset.shape[1]):
@@ -133,4 +122,4 @@ def bandit_round(
             if x == state and a == action:
                 estimate += (loss - estimate) / (q + gamma)
             following[0, x, a] = standing[0, x, a] + estimate
-    return _step(offset, following[0], rate, power, coefficient, floor, following[1])
+    return simplex_step(offset, following[0], rate, (power, coefficient), floor, following[1])

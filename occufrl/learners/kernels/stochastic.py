@@ -11,6 +11,7 @@ import numpy as np
 
 from occufrl._inputs import Booleans, Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
+from occufrl.passes.forms import Flat, Trajectory
 
 
 @leaf
@@ -28,20 +29,14 @@ def _choose(action_values: Floats, available: Booleans, policy: Floats) -> float
 
 @kernel
 def record(
-    offsets: Integers,
-    start: Integers,
-    states: Integers,
-    actions: Integers,
-    losses: Floats,
-    counts: Floats,
-    seen: Floats,
-    level: float,
+    offsets: Integers, start: Integers, walk: Trajectory, counts: Floats, seen: Floats, level: float
 ) -> bool:
     """Count an episode's transitions, and add to each pair's visits and total loss in `seen`.
 
     With pooled rows, returns whether a visited pair's mean loss is further from its mean over all
     layers than Hoeffding's √((level + 2 ln N)/(2N)), for a layer with N visits.
     """
+    states, actions, losses = walk
     horizon, n_actions, rows = states.size, seen.shape[2], start.size - 1
     for h in range(horizon):
         x, a = states[h], actions[h]
@@ -62,21 +57,14 @@ def record(
 
 
 @kernel
-def greedy_policy(
-    offsets: Integers,
-    available: Booleans,
-    start: Integers,
-    weights: Floats,
-    losses: Floats,
-    samples: Floats,
-    scale: float,
-) -> Floats:
+def greedy_policy(offsets: Integers, available: Booleans, start: Integers, model: Flat) -> Floats:
     """Backward induction on Q = ℓ − b + P·V, where each row of P is proportional to `weights`.
 
     `losses` and `samples` repeat if they cover one layer. With no `samples`, b = 0. Otherwise
     b = min(scale/√samples + (H − h)/n, H − h), where n is the row's weight, or `samples` in the
     last layer. A row of no weight adds nothing.
     """
+    weights, losses, samples, scale = model
     horizon, (n_states, n_actions), rows = offsets.size - 1, available.shape, start.size - 1
     # Most weights are 0 in a large model, and a pooled row serves every layer.
     first, totals = np.zeros(rows + 1, np.int64), np.zeros(rows)
@@ -112,19 +100,13 @@ def greedy_policy(
 
 @kernel
 def learn_q(
-    available: Booleans,
-    states: Integers,
-    actions: Integers,
-    losses: Floats,
-    scale: float,
-    visits: Floats,
-    action_values: Floats,
-    policy: Floats,
+    available: Booleans, walk: Trajectory, scale: float, tables: tuple[Floats, Floats, Floats]
 ) -> None:
     """Q ← (1 − α)Q + α(ℓ − b + V′) at each step, with α = (H + 1)/(H + n) and V = max(0, min Q).
 
-    b = min(scale/√n + (H − h)/n, H − h). The policy's visited rows become greedy.
+    b = min(scale/√n + (H − h)/n, H − h). `tables` are n, Q and a policy that is kept greedy.
     """
+    (states, actions, losses), (visits, action_values, policy) = walk, tables
     horizon = states.size
     for h in range(horizon):
         x, a, left, onward = states[h], actions[h], horizon - h, 0.0

@@ -92,8 +92,7 @@ def control_variate(
     losses: Floats,
     probability: Floats,
     rates: Floats,
-    exponents: Floats,
-    coefficients: Floats,
+    powers: tuple[Floats, Floats],
     cap: float,
     gamma: float,
     anytime: bool,
@@ -137,7 +136,7 @@ def control_variate(
         withheld[j] += surprise / probability[h]
         weighted = surprise / (probability[h] + gamma)
         if anytime and weighted < 0.0:
-            limit = _retest_limit(exponents, coefficients, probability[h]) / rates[h]
+            limit = _retest_limit(*powers, probability[h]) / rates[h]
             weighted = max(weighted, -limit)
         damped[j] += weighted
     for j in range(estimate.size):

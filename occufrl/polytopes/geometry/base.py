@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from occufrl import _inputs, passes
 from occufrl._inputs import Floats, Integers
+from occufrl._late import cp
 from occufrl.errors import InputError
 from occufrl.models.layout import Layout
-from occufrl.passes.forms import LinearSystem, Network, RowSets
-from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
+from occufrl.passes.forms import LinearSystem, Network, PairTerms, RowSets
+from occufrl.polytopes.geometry.points import NOTHING, Answer, Certificate, Point, vector
 from occufrl.regularizers import Regularizer, as_regularizer
 
 # A gap below this needs no second bound, and a row this close to its set is inside it.
@@ -47,6 +48,8 @@ class Geometry(ABC):
     residual_is_optional: ClassVar[bool] = False
     #: Whether a step with a residual moves smoothly with its cost.
     differentiable: ClassVar[bool] = True
+    #: A gap from `measure` that needs no second bound.
+    small_gap: ClassVar[float] = NEGLIGIBLE
 
     def __init__(self, polytope: Domain) -> None:
         self.polytope, self.folded = polytope, polytope._folded
@@ -116,6 +119,14 @@ class Geometry(ABC):
         """ln z."""
         return point.log_coordinates(self.folded)
 
+    def terms(self, cost: Floats, regularizer: Regularizer, point: Point) -> PairTerms:
+        """What a certificate's kernel needs of each pair, with checked shapes."""
+        with np.errstate(all="ignore"):
+            log_q, size = self.log_coordinates(point), self.folded.n_pairs
+            slope = vector("φ′", regularizer.slope(log_q), size)
+            curvature = vector("φ″", regularizer.curvature(log_q), size)
+        return vector("cost", cost, size), slope, curvature, log_q
+
     def keys(self) -> Integers:
         """An increasing name for each coordinate, the same in every polytope of the layout."""
         return self.folded.pairs
@@ -132,7 +143,7 @@ class Geometry(ABC):
         """The dual's value of φ′(z), which is v(x) − cost(x,a) − γ·min_p ⟨p, v⟩."""
         net = self.folded
         values = vector("multipliers", answer.multipliers, net.n_states)
-        onward = passes.least_expectations(net, self.polytope.row_sets, values)
+        onward, _ = passes.best_expectations(net, self.polytope.row_sets, values, NOTHING, 1.0)
         slopes: Floats = values[net.owner] - cost - self.discount * onward
         return slopes
 
@@ -158,7 +169,7 @@ class Geometry(ABC):
     def certify(self, cost: Floats, regularizer: Regularizer, answer: Answer) -> Certificate:
         """`measure`, with the least of its gap, the linearised bound and the Lagrangian bound."""
         found = self.measure(cost, regularizer, answer)
-        if found.gap <= NEGLIGIBLE:
+        if found.gap <= self.small_gap:
             return found
         return self.bound_gap(found, cost, regularizer, answer, self.log_coordinates(found.point))
 
@@ -185,8 +196,6 @@ class Geometry(ABC):
         self, cost: Floats, regularizer: Regularizer, *, power_cones: bool = True
     ) -> tuple[Any, Any, list[Any], list[Any]]:
         """For cvxpy: the linear system's variable, the objective, that system, and the signs."""
-        import cvxpy as cp
-
         system, regularized = self.polytope.linear_system(), self.regularized_variables()
         variable = cp.Variable(system.equalities.shape[1])
         z = variable[regularized]

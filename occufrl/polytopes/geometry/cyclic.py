@@ -155,10 +155,7 @@ class _Dual:
         self, geometry: Cyclic, point: Point, cost: Floats, psi: Regularizer, overrun: float
     ) -> None:
         self._geometry, self._point, self._overrun, size = geometry, point, overrun, len(cost)
-        log_q = geometry.log_coordinates(point)
-        self._curvature = vector("φ″", psi.curvature(log_q), size)
-        derivatives = vector("φ′", psi.slope(log_q), size), self._curvature
-        self._terms = vector("cost", cost, size), *derivatives, log_q, point.occupancy
+        self._terms = *geometry.terms(cost, psi, point), point.occupancy
         self._zeros, self._advantages = np.zeros(len(point.log_mass)), np.empty(size)
         self._average, self._bounded, self._price = geometry.mdp.average, overrun > -_AT_BOUND, 0.0
 
@@ -184,7 +181,7 @@ class _Dual:
 
     def corrected(self, values: Floats) -> Certificate | None:
         """The v last tried, plus the policy's values under its advantages if those can be found."""
-        chains, curvature = self._geometry.chains, self._curvature
+        chains, (_, _, curvature, _, _) = self._geometry.chains, self._terms
         losses = np.array([self._advantages, np.ones(len(curvature))][: 1 + self._bounded])
         units = np.minimum.reduceat(curvature, chains.network.first_pair[:-1])
         if not (np.isfinite(losses).all() and units.min() > 0):

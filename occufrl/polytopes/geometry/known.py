@@ -3,8 +3,6 @@
 import math
 from typing import cast
 
-import numpy as np
-
 from occufrl._inputs import Floats
 from occufrl.jit.ahead import compile_elsewhere
 from occufrl.polytopes import kernels
@@ -36,15 +34,11 @@ class Known(Geometry):
         if powers is not None:
             return self._measure_powers(cost, powers, answer)
         point = self.follow(answer)
-        with np.errstate(all="ignore"):
-            log_q = self.log_coordinates(point)
-            slope, curvature = regularizer.slope(log_q), regularizer.curvature(log_q)
+        _, _, curvature, _ = terms = self.terms(cost, regularizer, point)
         if not ((curvature > 0) & (curvature < math.inf)).all():
             return Certificate(point, math.inf, math.inf)
-        slope, curvature = (vector("φ′ or φ″", part, net.n_pairs) for part in (slope, curvature))
-        _, residual, unexplained, _ = kernels.advantage_errors(
-            net, cost, slope, curvature, point.policy, log_q, point.occupancy
-        )
+        errors = kernels.advantage_errors(net, terms, point.policy, point.occupancy)
+        _, residual, unexplained, _ = errors
         return Certificate(point, math.inf, residual, 0.0, unexplained)
 
     def _measure_gap(self, cost: Floats, weights: Floats | None, answer: Answer) -> Certificate:

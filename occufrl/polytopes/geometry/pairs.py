@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
+from occufrl.passes.forms import PairTerms
 from occufrl.polytopes import kernels
 from occufrl.polytopes.geometry.optimistic_kernel import OptimisticKernel
 from occufrl.polytopes.geometry.points import Answer, Certificate, Point, vector
 from occufrl.polytopes.geometry.rescaling import Rescaled, rescaled_values
 from occufrl.regularizers import Powers, Regularizer
-
-# Ties make this gap linear in the residual, so the slower bounds would seldom improve on it.
-_SMALL_GAP = 1e-7
+from occufrl.regularizers.builtin import sum_of_powers
 
 
 class Pairs(OptimisticKernel):
@@ -21,6 +20,8 @@ class Pairs(OptimisticKernel):
     name = "pairs"
     default_residual = 1e-6
     residual_is_optional = True
+    # Ties make the gap linear in the residual, so the slower bounds would seldom improve on this.
+    small_gap = 1e-7
 
     def rescaled(self, cost: Floats, powers: Powers) -> Rescaled | None:
         """The step in units of the likeliest plausible path, unless that changes nothing."""
@@ -34,13 +35,8 @@ class Pairs(OptimisticKernel):
         point = self.follow(answer._replace(multipliers=multipliers))
         if not regularizer.steep:
             return Certificate(point, math.inf, None)
-        with np.errstate(all="ignore"):
-            log_q = self.log_coordinates(point)
-            slope = vector("φ′", regularizer.slope(log_q), net.n_pairs)
-            curvature = vector("φ″", regularizer.curvature(log_q), net.n_pairs)
-        found = self._compare(
-            point, self.polytope._leaders, (cost, slope, curvature, log_q), np.empty(0)
-        )
+        terms = self.terms(cost, regularizer, point)
+        found = self._compare(point, self.polytope._leaders, terms, np.empty(0))
         if powers is None:  # the compiled bound on the gap holds for sums of powers
             return found._replace(gap=math.inf)
         if found.residual == math.inf and (rare := self.rescaled(cost, powers)) is not None:
@@ -50,18 +46,14 @@ class Pairs(OptimisticKernel):
     def _measure_rescaled(self, point: Point, rare: Rescaled) -> Certificate:
         net, log_q = self.network, self.log_coordinates(point)
         with np.errstate(all="ignore"):
-            log_z = log_q - rare.log_units[net.owner]
+            log_z, psi = log_q - rare.log_units[net.owner], sum_of_powers(*rare.powers)
             weights = np.exp(log_q - rare.log_scales[net.owner])
-            terms = (rare.cost, *rare.derivatives(log_z), log_q)
+            terms = rare.cost, psi.slope(log_z), psi.curvature(log_z), log_q
             point = point._replace(occupancy=weights, multipliers=np.empty(0))
         return self._compare(point, np.arange(net.n_pairs, dtype=np.uint32), terms, rare.gains())
 
     def _compare(
-        self,
-        point: Point,
-        leaders: Integers,
-        terms: tuple[Floats, Floats, Floats, Floats],
-        gains: Floats,
+        self, point: Point, leaders: Integers, terms: PairTerms, gains: Floats
     ) -> Certificate:
         _, _, curvature, _ = terms
         if not (curvature.min() > 0 and curvature.max() < math.inf):
@@ -70,7 +62,3 @@ class Pairs(OptimisticKernel):
             tuple(self.network), self.sets, leaders, terms, point[:6], gains
         )
         return Certificate(point, gap, residual, 0.0, unexplained)
-
-    def certify(self, cost: Floats, regularizer: Regularizer, answer: Answer) -> Certificate:
-        found = self.measure(cost, regularizer, answer)
-        return found if found.gap <= _SMALL_GAP else super().certify(cost, regularizer, answer)

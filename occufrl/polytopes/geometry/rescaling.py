@@ -1,12 +1,11 @@
 """A step in other units, for states so rare that φ′(q) overflows a float."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from occufrl._inputs import Floats
-from occufrl.passes.forms import Network, read_only_network
+from occufrl.passes.forms import Network, log_paths, read_only_network
 from occufrl.regularizers import Powers
 
 _LOG_LARGE = 500.0
@@ -27,15 +26,6 @@ class Rescaled(NamedTuple):
         log_gains = self.log_scales[net.owner[net.sources()]] - self.log_scales[net.out_state]
         with np.errstate(over="ignore"):
             return np.exp(log_gains)
-
-    def derivatives(self, log_z: Floats) -> tuple[Floats, Floats]:
-        """φ′ and zφ″ of the rescaled regularizer."""
-        slope, curvature = np.zeros(len(log_z)), np.zeros(len(log_z))
-        for power, weights in zip(*self.powers, strict=True):
-            term = weights * np.exp(power * log_z)
-            slope += term / power if power else term * (1 + log_z)
-            curvature += term
-        return slope, curvature
 
     def multipliers(self, own: Floats) -> Floats:
         """v = ṽ/u, which is infinite where it overflows."""
@@ -66,13 +56,7 @@ def rescaled_values(net: Network, cost: Floats, powers: Powers) -> Rescaled | No
 
 def _likeliest_paths(net: Network) -> Floats:
     """ln s(x), the probability of the likeliest path to x."""
-    log_units = np.full(net.n_states, -np.inf)
-    log_units[: len(net.initial)] = np.log(net.initial)
-    origin, log_kernel = net.owner[net.sources()], np.log(net.out_probability)
-    for first, last in pairwise(net.out_start[net.first_pair[net.layers[:-1]]]):
-        arriving = log_units[origin[first:last]] + log_kernel[first:last]
-        np.maximum.at(log_units, net.out_state[first:last], arriving)
-    return log_units
+    return log_paths(net, np.log(net.out_probability), np.maximum)
 
 
 def _in_units(

@@ -8,7 +8,7 @@ import numpy as np
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import inlined, kernel
 from occufrl.jit.vectors import exp_or_zero
-from occufrl.passes.forms import ROUNDING_FLOOR, ROW_ROUNDING, Flat, Network, RowSets
+from occufrl.passes.forms import ROUNDING_FLOOR, ROW_ROUNDING, Flat, Network, PairTerms, RowSets
 from occufrl.passes.rows import cheapest_row, is_ball, missing_mass
 from occufrl.polytopes.kernels.stationarity import depth_of, gap_term
 
@@ -160,18 +160,13 @@ def _share_rows(
 
 @kernel
 def certify_pairs(
-    arrays: Flat,
-    sets: RowSets,
-    same_set: Integers,
-    terms: tuple[Floats, Floats, Floats, Floats],
-    point: tuple[Floats, Floats, Floats, Floats, Floats, Floats],
-    gains: Floats,
+    arrays: Flat, sets: RowSets, same_set: Integers, terms: PairTerms, point: Flat, gains: Floats
 ) -> tuple[float, float, float]:
     """The residual, its part that rounding does not explain, and the gap. See docs/methods.md.
 
-    `terms` are the cost, φ′(q), qφ″(q) and ln q, and `point` is π, ln π, ln m, q, v and ln p. Q and
-    V are the policy's own, along its own rows, under cost + φ′. The residual is the largest
-    |Q − V|/(qφ″) or error of a transfer. The gap is the Lagrangian bound at v plus its rounding.
+    `point` is π, ln π, ln m, q, v and ln p. Q and V are the policy's own, along its own rows,
+    under cost + φ′. The residual is the largest |Q − V|/(qφ″) or error of a transfer. The gap is
+    the Lagrangian bound at v plus its rounding.
 
     A rescaled step has `gains`, and no v, for which V stands in. Its logarithms are the true ones.
     """

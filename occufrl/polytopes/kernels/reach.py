@@ -1,14 +1,14 @@
 """How likely a policy can be to visit a state, over all plausible kernels."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from occufrl._inputs import Floats, Integers
 from occufrl.jit.compiling import kernel, leaf
 from occufrl.jit.loops import short_range
-from occufrl.jit.vectors import fill
+from occufrl.jit.vectors import dot, fill
 from occufrl.passes.forms import Flat, Network, RowSets
 from occufrl.passes.rows import _sort, cheapest_row, is_ball
 
@@ -18,6 +18,16 @@ _TARGETS = 32
 _PADDING = 8
 # The network's indices are unsigned, and mixing them with signed numbers would give floats.
 _signed: Callable[[Any], Any] = np.int64
+
+
+class _Work(NamedTuple):
+    leader: Integers
+    values: Floats  # f on one layer, for each target
+    orders: Integers  # of that layer's states by f
+    column: Integers  # as `_number_sets` fills it
+    boxes: Floats  # the lower bounds and the slacks, with a column for each set
+    by_set: Floats
+    by_state: Floats
 
 
 @kernel
@@ -43,21 +53,15 @@ def extreme_reach(
     orders = np.empty((together, most_states + 1), np.int64)
     by_set, by_state = np.empty((3, most_pairs)), np.empty((2, most_states))
     column, boxes = np.empty((2, most_pairs), np.uint32), np.empty((2, box_rows, box_columns))
+    work = _Work(leader, values, orders, column, boxes, by_set, by_state)
     for first in range(0, targets.size, _TARGETS):
         some = targets[first : first + _TARGETS]
         for k in range(some.size):
             orders[k, 0] = -1
         for h in range(net.layers.size - 2, -1, -1):
-            count = _number_sets(net, leader, h, column)
-            _back_up(
-                net, sets, policy, h, some, sign, column, count, values, orders,
-                boxes, by_set, by_state,
-            )  # fmt: skip
+            _back_up(net, sets, policy, h, some, sign, work)
         for k in range(some.size):
-            total = 0.0
-            for x in short_range(0, net.initial.size):
-                total += net.initial[x] * values[k, x]
-            bounds[first + k] = abs(total)
+            bounds[first + k] = abs(dot(net.initial, values[k]))
     return bounds
 
 
@@ -84,21 +88,11 @@ def _number_sets(net: Network, leader: Integers, h: int, column: Integers) -> in
 
 @leaf
 def _back_up(
-    net: Network,
-    sets: RowSets,
-    policy: Floats,
-    h: int,
-    targets: Integers,
-    sign: float,
-    column: Integers,
-    count: int,
-    values: Floats,
-    orders: Integers,
-    boxes: Floats,
-    by_set: Floats,
-    by_state: Floats,
+    net: Network, sets: RowSets, policy: Floats, h: int, targets: Integers, sign: float, work: _Work
 ) -> None:
     """Replace each target's row of `values`, f on layer h + 1, with f on layer h."""
+    leader, values, orders, column, boxes, by_set, by_state = work
+    count = _number_sets(net, leader, h, column)
     first_state, last_state = net.layers[h], net.layers[h + 1]
     first_pair, full = net.first_pair[first_state], _is_full_box(net, sets, h)
     width = (count + _PADDING - 1) // _PADDING * _PADDING

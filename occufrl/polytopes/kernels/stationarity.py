@@ -9,7 +9,7 @@ from occufrl.jit.compiling import inlined, kernel, leaf
 from occufrl.jit.lanes import any_lane, negated, where, workspace
 from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero
-from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, Flat, Network, RowSets
+from occufrl.passes.forms import DEEP, ROUNDING_FLOOR, Flat, Network, PairTerms, RowSets
 from occufrl.passes.layered import evaluate_backward, flow_forward, normalise_rows
 from occufrl.passes.row_blocks import (
     Blocks,
@@ -72,19 +72,13 @@ def accepts(residual: float, unexplained: float, tolerance: float, floor: float)
 
 @kernel
 def advantage_errors(
-    net: Network,
-    cost: Floats,
-    slope: Floats,
-    curvature: Floats,
-    policy: Floats,
-    log_q: Floats,
-    flow: Floats,
+    net: Network, terms: PairTerms, policy: Floats, flow: Floats
 ) -> tuple[Floats, float, float, float]:
     """V under g = cost + slope, max |Q − V| / (qφ″), its unexplained part, and a gap.
 
     A pair's own terms are Q + V under |cost| + |slope|. The gap is the Lagrangian bound at V.
     """
-    n_states = net.first_pair.size - 1
+    (cost, slope, curvature, log_q), n_states = terms, net.first_pair.size - 1
     values, by_pair = workspace(cost, 1, n_states)[0], workspace(cost, 3, cost.size)
     errors, loss, sizes = by_pair[0], by_pair[1], by_pair[2]
     for i in range(cost.size):
@@ -180,10 +174,8 @@ def certify_powers(
             term = weight * exp_or_zero(power * log_q[i]) if weight > 0.0 else 0.0
             slope[i] += term / power
             curvature[i] += term
-    values, residual, unexplained, gap = advantage_errors(
-        net, cost, slope, curvature, policy, log_q, flow
-    )
-    return policy, log_policy, log_mass, flow, values, residual, unexplained, gap
+    errors = advantage_errors(net, (cost, slope, curvature, log_q), policy, flow)
+    return (policy, log_policy, log_mass, flow, *errors)
 
 
 @kernel

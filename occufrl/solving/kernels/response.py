@@ -4,11 +4,11 @@ import numpy as np
 
 from occufrl._inputs import Floats
 from occufrl.jit.compiling import kernel, leaf
-from occufrl.jit.vectors import fill
+from occufrl.jit.vectors import copy, fill
 from occufrl.numerics.gmres import extend_basis, start_basis, write_solution
 from occufrl.passes.forms import Flat, Network
 from occufrl.passes.layered import expect_next
-from occufrl.solving.factorising import Linearised
+from occufrl.solving.factorising import Change, Linearised
 
 
 @leaf
@@ -32,17 +32,9 @@ def _move_row(net: Network, terms: Linearised, i: int, values: Floats, rows: Flo
 
 
 @leaf
-def _sweep(
-    net: Network,
-    terms: Linearised,
-    cost: Floats,
-    du: Floats,
-    change: Floats,
-    values: Floats,
-    rows: Floats,
-    masses: Floats,
-) -> None:
+def _sweep(net: Network, terms: Linearised, cost: Floats, du: Floats, out: Change) -> None:
     """Backward, dv and d ln π = s (dv − dQ − c·du) with Σ π d ln π = 0; then d ln m, forward."""
+    change, masses, values, rows = out
     for h in range(net.layers.size - 2, -1, -1):
         if not rows.size:
             expect_next(net, h, values, change)
@@ -67,22 +59,22 @@ def _sweep(
 @kernel
 def respond(
     arrays: Flat, fields: Flat, cost: Floats, accuracy: float, limit: int
-) -> tuple[Floats, Floats, Floats, Floats, bool]:
-    """d ln π, d ln m, dv and d ln p for a change of the cost, and whether du = d ln m was met."""
+) -> tuple[Flat, bool]:
+    """The fields of the `Change` for a change of the cost, and whether du = d ln m was met."""
     net, terms = Network(*arrays), Linearised(*fields)
     n_states = net.first_pair.size - 1
-    change, rows = np.empty(cost.size), np.empty(terms.groups.size)
-    values, du, masses = np.empty(n_states), np.empty(n_states), np.empty(n_states)
+    values, du, masses = np.empty(n_states), np.zeros(n_states), np.empty(n_states)
+    out = Change(np.empty(cost.size), masses, values, np.empty(terms.groups.size))
     basis, small = np.empty((limit + 1, n_states)), np.empty((limit + 3, limit + 1))
-    fill(du, 0.0)
-    _sweep(net, terms, cost, du, change, values, rows, basis[0])
+    _sweep(net, terms, cost, du, out)
+    copy(masses, basis[0])
     size, left = 0, start_basis(basis, small, True)
     goal = accuracy * left
     while left > goal and size < limit:
-        _sweep(net, terms, cost[:0], basis[size], change, values, rows, masses)
+        _sweep(net, terms, cost[:0], basis[size], out)
         for x in range(n_states):
             basis[size + 1, x] = basis[size, x] - masses[x]
         left, size = extend_basis(basis, small, size, goal), size + 1
     write_solution(basis, small, size, du)
-    _sweep(net, terms, cost, du, change, values, rows, masses)
-    return change, masses, values, rows, left <= goal
+    _sweep(net, terms, cost, du, out)
+    return out[:], left <= goal

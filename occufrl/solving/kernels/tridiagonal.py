@@ -19,16 +19,9 @@ def envelope_of_states(net: Network) -> Envelope:
 
 
 @kernel
-def factorise_step(
-    arrays: Flat,
-    inverse_curvature: Floats,
-    coupling: Floats,
-    shares: Floats,
-    weights: Floats,
-    stiffness: Floats,
-) -> Flat:
+def factorise_step(arrays: Flat, terms: Flat, weights: Floats, stiffness: Floats) -> Flat:
     """Of Σ_x c bᵀ/γ + Σ s·share·(P − e_x)ᵀ, for b = e_x − Σ ρP and c = e_x − Σ (1 − sc)·share."""
-    net = Network(*arrays)
+    net, (inverse_curvature, coupling, shares) = Network(*arrays), terms
     matrix, n = envelope_of_states(net), stiffness.size
     row, column, states = np.zeros(n), np.zeros(n), np.empty(n, np.uint32)
     left, right = np.empty(n), np.empty(n)

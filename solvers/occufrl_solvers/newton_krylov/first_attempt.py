@@ -61,7 +61,7 @@ def step_at_once(problem: Problem) -> Step | None:
     found = Measured(*certify_powers(arrays, cost, exponents, coefficients, log_policy))
     if not (found.residual <= _TOLERANCE and found.gap <= NEGLIGIBLE):
         return None
-    figures = found.certificate().point, found.gap, found.residual, 0.0, steps
+    figures = found.certificate().point, found.gap, found.residual, 0.0, int(steps)
     return Step(polytope, *figures, "newton", problem.shift, NOTHING, problem, "newton-krylov")
 
 

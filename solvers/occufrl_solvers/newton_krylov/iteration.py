@@ -11,10 +11,10 @@ import numba
 import numpy as np
 
 from occufrl.jit.compiling import either, inlined, kernel, leaf
-from occufrl.jit.lanes import any_lane, negated, where, whole, workspace
+from occufrl.jit.lanes import any_lane, negated, where, workspace
 from occufrl.jit.loops import short_range
 from occufrl.jit.signals import interrupt_pending
-from occufrl.jit.vectors import copy, dot, fill, logarithm
+from occufrl.jit.vectors import add_multiple, copy, dot, fill, logarithm
 from occufrl.numerics.gmres import extend_basis, start_basis, write_solution
 from occufrl.numerics.line_search import ARMIJO
 from occufrl.passes.costs import regret_of_actions
@@ -32,7 +32,7 @@ from occufrl_solvers.newton_krylov.triples import (
 from occufrl_solvers.newton_krylov.workspace import Search, Work, lay_out, memory_needed
 
 #: The number of steps that `find_masses` returns when Ctrl-C has stopped it.
-INTERRUPTED = -1
+INTERRUPTED = -1.0
 # From this floor on, the cost is first made 0 at each state's best action. Rounding in what is
 # left ends the search below the second figure.
 _LARGE_FLOOR, MOST_ROUNDING = 1e-10, 1e-8
@@ -48,7 +48,7 @@ class Root(NamedTuple):
     log_rows: Floats  # ln p on triples, and else empty
     log_mass: Floats  # u
     residual: float  # max |F|
-    steps: int
+    steps: float  # since lanes hold no integers
 
 
 @inlined
@@ -83,7 +83,7 @@ def find_masses(
     floor: float,
     max_sweeps: int,
     memory: Floats,
-) -> tuple[Floats, Floats, Floats, Floats, float, int]:
+) -> tuple[Floats, Floats, Floats, Floats, float, float]:
     """The fields of a `Root` with max |F| ≤ target, from u = `start`, or cold if that is empty.
 
     Below `floor`, a step that gains little shows that rounding has taken over. `memory` may be
@@ -111,7 +111,7 @@ def find_masses(
     copy(search.trial, log_mass)
     if interrupt_pending():
         residual, steps = math.inf, INTERRUPTED
-    return log_policy, values, _chosen_rows(net, rows), log_mass, residual, whole(steps)
+    return log_policy, values, _chosen_rows(net, rows), log_mass, residual, steps
 
 
 @leaf
@@ -277,5 +277,4 @@ def _read_answer(exponents: Floats, work: Work, log_policy: Floats, values: Floa
     copy(work.log_policy, log_policy)
     for i in range(log_policy.size if exponents.size == 1 and exponents[0] != 0.0 else 0):
         log_policy[i] = where(work.policy[i] < TINY, log_policy[i], logarithm(work.policy[i]))
-    for x in range(values.size):
-        values[x] += work.values[x]
+    add_multiple(values, 1.0, work.values)

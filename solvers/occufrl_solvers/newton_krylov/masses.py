@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from occufrl.passes.threads import flat_for_threads
+from occufrl.passes.products import flat_for_threads
 from occufrl.polytopes.geometry.points import NOTHING
 from occufrl.solving import Answer, Floats, Network, Powers, Problem, RowSets
 from occufrl_solvers.newton_krylov.iteration import INTERRUPTED, find_masses
@@ -44,7 +44,7 @@ class Masses(NamedTuple):
                 start, target, stall, max_sweeps, NOTHING,
             )  # fmt: skip
         converged = residual <= max(target, min(max(self.floor, 1e-9), MOST_RESIDUAL))
-        return Attempt(Answer(log_policy, values, steps, log_rows), log_mass, converged)
+        return Attempt(Answer(log_policy, values, int(steps), log_rows), log_mass, converged)
 
 
 def aim(problem: Problem) -> float:

@@ -8,6 +8,7 @@ from occufrl.jit.compiling import inlined, leaf
 from occufrl.jit.lanes import WIDTH, any_lane, lane, negated, where
 from occufrl.jit.loops import short_range
 from occufrl.jit.vectors import exp_or_zero
+from occufrl.passes.row_blocks import over_lanes
 from occufrl.solving import Floats
 from occufrl_solvers.proximal_point.knapsacks import Rows, entries, knapsacks, moves
 from occufrl_solvers.proximal_point.state import Fill, Flows
@@ -22,12 +23,6 @@ _LINEAR = 1e-7
 def _sum(x: float) -> float:
     even = (lane(x, 0) + lane(x, 4)) + (lane(x, 2) + lane(x, 6))
     return even + ((lane(x, 1) + lane(x, 5)) + (lane(x, 3) + lane(x, 7)))
-
-
-@inlined
-def _least(x: float) -> float:
-    even = min(min(lane(x, 0), lane(x, 4)), min(lane(x, 2), lane(x, 6)))
-    return min(even, min(min(lane(x, 1), lane(x, 5)), min(lane(x, 3), lane(x, 7))))
 
 
 @inlined
@@ -67,7 +62,7 @@ def _fill_knapsack(rows: Rows, entrywise: Fill, fill: Fill, g: int) -> float:
         full, fastest = full + (1 - free[e]) * capacity[e], max(fastest, rate[e])
         drift += free[e] * filled[e] * (fill.accepted[e] - z[e])
         weight += free[e] * filled[e] * rate[e]
-    rest, most_rate, slower = amount - _sum(full), -_least(-fastest), False
+    rest, most_rate, slower = amount - _sum(full), over_lanes(fastest, True), False
     for e in span:
         slower |= (rate[e] < most_rate) & (capacity[e] > 0.0)
     uneven = any_lane(slower)
@@ -79,7 +74,7 @@ def _fill_knapsack(rows: Rows, entrywise: Fill, fill: Fill, g: int) -> float:
         for e in span:
             own_level = (log_unit - z[e]) * fill.temperature[e]
             alone = min(alone, where(free[e] == 1.0, own_level, math.inf))
-        highest = _least(alone)
+        highest = -over_lanes(-alone, True)
         level, total = min(level, highest) if uneven else highest, 1.0
         for step in range(_MAX_STEPS):
             mass = slope = 0.0

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from occufrl.jit.compiling import kernel, leaf
+from occufrl.jit.vectors import copy
 from occufrl.numerics.conjugate_gradients import conjugate_step, start_search
 from occufrl.numerics.sparse_lu import sparse_lu
 from occufrl.passes.forms import summing_matrix
@@ -60,8 +61,7 @@ def begin(net: Network, rates: Floats, dual: Dual, system: System) -> tuple[floa
     shortfall, rise, change, residual, search, _, _, moved = system
     for i in range(moved.size):
         moved[i] = rates[i] * max(dual.depth[i], 0.0) - dual.share[i] * dual.mass[net.owner[i]]
-    for x in range(net.initial.size):
-        shortfall[x] = net.initial[x]
+    copy(net.initial, shortfall)
     _carry(net, dual.share, moved, shortfall)
     worst = scale = 0.0
     for x in range(shortfall.size):
