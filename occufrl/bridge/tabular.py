@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from occufrl import _inputs
-from occufrl._inputs import Floats, Integers, Seed
+from occufrl._inputs import Floats, Seed
 from occufrl.bridge.live import opened, starts
 from occufrl.environments import Environment
 from occufrl.environments.libraries import toy_text
@@ -18,12 +18,11 @@ from occufrl.learners import Learner
 from occufrl.learners.feedback import Walk
 from occufrl.models.episode import Episode
 from occufrl.models.layered import require_mdp
+from occufrl.passes.forms import Trajectory
 from occufrl.simulation.playing import draw, play_to_the_end
 from occufrl.validation import Validation, compare_visits
 from occufrl.validation.limits import checked_episodes
 from occufrl.validation.rewards import compare_rewards
-
-_LiveWalk = tuple[Integers, Integers, Floats]
 
 
 def play_on_model(
@@ -97,7 +96,7 @@ def _walks(
     episodes: int,
     seed: Seed,
     progress: bool,
-) -> Iterator[_LiveWalk]:
+) -> Iterator[Trajectory]:
     rng = _inputs.generator(seed)
     with opened(live, env.mdp.horizon) as gym:
         _check_fit(env, gym)
@@ -120,7 +119,7 @@ def _check_fit(env: Environment, live: Any) -> None:
 
 def _walk(
     env: Environment, live: Any, observation: Any, policy: Floats, rng: np.random.Generator
-) -> _LiveWalk:
+) -> Trajectory:
     """After termination an episode rests in the sink, with its one action and a reward of 0."""
     layout, horizon = env.mdp.layout, env.mdp.horizon
     states = layout.offsets[1:] - 1

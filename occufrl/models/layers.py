@@ -14,6 +14,7 @@ from occufrl import _inputs
 from occufrl._inputs import ROW_SUM_TOLERANCE, Booleans, Floats, Integers, frozen
 from occufrl.errors import InputError
 from occufrl.models.layout import Layout, divisor, stacked
+from occufrl.passes.forms import rows_of
 
 Layers = Sequence[Any]
 
@@ -157,7 +158,7 @@ def repeats(kernel: sparse.csr_array, layout: Layout) -> bool:
 
 def entry_rows(matrix: sparse.csr_array) -> Integers:
     """The row of each stored entry."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    return rows_of(matrix.indptr)
 
 
 def per_entry(matrix: sparse.csr_array, per_row: ArrayLike) -> Any:

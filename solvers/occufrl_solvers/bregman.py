@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from occufrl.numerics.roots import increasing_root
-from occufrl.passes.forms import log_paths
+from occufrl.passes.forms import log_paths, rows_of
 from occufrl.polytopes import Polytope
 from occufrl.regularizers import SHANNON, Regularizer, Shannon, as_regularizer
 from occufrl.regularizers.levels import fill_states
@@ -142,7 +142,7 @@ def _entropic_rows(
     """
     sets = problem.polytope.row_sets
     assert sets is not None
-    row = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(cost)))
+    row = rows_of(np.append(starts, len(cost)))
     log_weight = -cost - np.logaddexp.reduceat(-cost, starts)[row]
     log_lower, log_upper = np.log(sets.lower[moves]), np.log(sets.upper[moves])
 
